@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.24)
+project(warpwright VERSION 0.1.0 LANGUAGES CXX)
+
+option(WARPWRIGHT_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(WARPWRIGHT_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(cmake/Dependencies.cmake)
+
+add_library(ww_options INTERFACE)
+target_include_directories(ww_options INTERFACE include src "${PROJECT_SOURCE_DIR}")
+target_compile_definitions(ww_options INTERFACE WARPWRIGHT_VERSION="${PROJECT_VERSION}")
+target_compile_options(ww_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+                       $<$<BOOL:${WARPWRIGHT_WERROR}>:-Werror>)
+target_link_libraries(ww_options INTERFACE ${WARPWRIGHT_FMT} nlohmann_json::nlohmann_json Threads::Threads)
+
+# One static library, ww_<folder>, for a folder of src/. The other arguments are what it may use.
+function(warpwright_layer folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "src/${folder}/*.cpp")
+  add_library(ww_${folder} STATIC ${sources})
+  target_link_libraries(ww_${folder} PUBLIC ww_options ${ARGN})
+endfunction()
+
+warpwright_layer(base)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(warpwright_cli ${cli_sources})
+set_target_properties(warpwright_cli PROPERTIES OUTPUT_NAME warpwright)
+# The commands only parse flags, and optimising CLI11 is the slowest part of a build.
+target_compile_options(warpwright_cli PRIVATE -O0)
+target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
+  ww_base
+)
+
+if(WARPWRIGHT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

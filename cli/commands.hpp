@@ -1,0 +1,6 @@
+// Each command adds itself to the program, and runs from its CLI11 callback. Failures are thrown.
+#pragma once
+
+#include <CLI/App.hpp>
+
+namespace warpwright::cli {}  // namespace warpwright::cli

@@ -1,0 +1,35 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <exception>
+#include <stdexcept>
+
+#include "commands.hpp"
+
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadInput = 2;
+
+int run(int argc, char** argv) {
+  CLI::App app{"Faster matrix products for LLMs on Hopper GPUs.", "warpwright"};
+  app.set_version_flag("--version", "warpwright " WARPWRIGHT_VERSION);
+  app.require_subcommand(1);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "warpwright: error: %s\n", error.what());
+    return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? kBadInput : kFailure;
+  }
+}

@@ -1,0 +1,65 @@
+// Names, sizes and checks for the public problem types.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "warpwright/plan.hpp"
+#include "warpwright/problem.hpp"
+
+namespace warpwright {
+
+std::string_view name(DType dtype);
+std::string_view name(Layout layout);
+std::string_view name(Activation activation);
+std::string_view name(Backend backend);
+
+// Each throws std::invalid_argument, listing the names that exist.
+DType parse_dtype(std::string_view text);
+Layout parse_layout(std::string_view text);
+Activation parse_activation(std::string_view text);
+Backend parse_backend(std::string_view text);
+
+constexpr int size_bytes(DType dtype) {
+  if (dtype == DType::fp32 || dtype == DType::tf32) return 4;
+  return dtype == DType::bf16 || dtype == DType::fp16 ? 2 : 1;
+}
+
+constexpr bool a_transposed(Layout layout) { return layout == Layout::tn || layout == Layout::tt; }
+constexpr bool b_transposed(Layout layout) { return layout == Layout::nt || layout == Layout::tt; }
+constexpr Layout layout_of(bool a_is_transposed, bool b_is_transposed) {
+  if (a_is_transposed) return b_is_transposed ? Layout::tt : Layout::tn;
+  return b_is_transposed ? Layout::nt : Layout::nn;
+}
+
+// A batch of matrices as it lies in memory, with every stride resolved. In elements.
+struct Storage {
+  std::int64_t rows, columns, batch, row_stride, batch_stride;
+
+  // From the first element to one past the last.
+  [[nodiscard]] std::int64_t extent() const;
+};
+
+Storage storage_a(const GemmProblem& problem);
+Storage storage_b(const GemmProblem& problem);  // as if its parts were concatenated
+Storage storage_c(const GemmProblem& problem);
+Storage storage_d(const GemmProblem& problem);
+
+DType output_type(const GemmProblem& problem);
+std::int64_t output_columns(const GemmProblem& problem);
+int part_count(const GemmProblem& problem);  // 1 for an undivided B
+std::int64_t part_width(const GemmProblem& problem, int part);
+double flops(const GemmProblem& problem);
+double least_bytes(const GemmProblem& problem);  // each operand moved once
+
+// Throws std::invalid_argument, naming the values, unless the sizes and strides describe a product.
+void validate(const GemmProblem& problem);
+
+// The one spelling of a problem: defaults, packed strides and strides that cannot matter are unset.
+GemmProblem canonical(GemmProblem problem);
+
+// For example "512x4096x4096 nt bf16 bias". Distinct canonical problems get distinct descriptions.
+std::string describe(const GemmProblem& problem);
+
+}  // namespace warpwright

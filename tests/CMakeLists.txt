@@ -1,0 +1,15 @@
+include(GoogleTest)
+
+# One program, test_<folder>, for a folder of tests/. The other arguments are the layers under test.
+function(warpwright_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+  add_executable(test_${folder} ${sources})
+  target_include_directories(test_${folder} PRIVATE .)
+  target_compile_options(test_${folder} PRIVATE -O0)
+  target_compile_definitions(test_${folder} PRIVATE WARPWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(test_${folder} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main rapidcheck)
+  gtest_discover_tests(test_${folder} DISCOVERY_MODE PRE_TEST
+                       PROPERTIES LABELS ${folder} ENVIRONMENT RC_PARAMS=seed=1)
+endfunction()
+
+warpwright_tests(base ww_base)
