@@ -32,6 +32,7 @@ function(warpwright_layer folder)
 endfunction()
 
 warpwright_layer(base)
+warpwright_layer(model ww_base)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(warpwright_cli ${cli_sources})

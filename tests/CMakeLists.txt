@@ -13,3 +13,4 @@ function(warpwright_tests folder)
 endfunction()
 
 warpwright_tests(base ww_base)
+warpwright_tests(model ww_model)
