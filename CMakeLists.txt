@@ -32,6 +32,7 @@ function(warpwright_layer folder)
 endfunction()
 
 warpwright_layer(base)
+warpwright_layer(workload ww_base ZLIB::ZLIB)
 warpwright_layer(model ww_base)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
@@ -41,6 +42,7 @@ set_target_properties(warpwright_cli PROPERTIES OUTPUT_NAME warpwright)
 target_compile_options(warpwright_cli PRIVATE -O0)
 target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
   ww_base
+  ww_workload
 )
 
 if(WARPWRIGHT_TESTS)

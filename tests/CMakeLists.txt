@@ -13,4 +13,5 @@ function(warpwright_tests folder)
 endfunction()
 
 warpwright_tests(base ww_base)
+warpwright_tests(workload ww_workload)
 warpwright_tests(model ww_model)

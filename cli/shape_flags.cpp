@@ -1,0 +1,33 @@
+#include "shape_flags.hpp"
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "base/problem.hpp"
+#include "base/text_table.hpp"
+
+namespace warpwright::cli {
+
+void add_shape_flags(CLI::App& command, ShapeOptions& options) {
+  command.add_option("--tokens", options.tokens, "Token counts to list a model's products for")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("N,...")
+      ->default_str(fmt::format("{}", fmt::join(options.tokens, ",")));
+  command.add_option("--tp", options.tp, "Tensor-parallel size: take one rank's share of a model")
+      ->capture_default_str();
+  command
+      .add_option_function<std::string>(
+          "--dtype", [&options](const std::string& text) { options.dtype = parse_dtype(text); },
+          "Input type, in place of the source's: bf16, fp16, fp32, tf32, e4m3, e5m2 or int8")
+      ->type_name("TYPE");
+  command.add_flag("--training", options.training, "Add each forward product's input and weight gradients");
+}
+
+Workload load_and_warn(const std::vector<std::string>& sources, const ShapeOptions& options) {
+  Workload workload = load_workload(sources, options);
+  for (const std::string& warning : workload.warnings) warn_once(printable(warning));
+  return workload;
+}
+
+}  // namespace warpwright::cli

@@ -1,0 +1,18 @@
+// What the commands that take a SOURCE share.
+#pragma once
+
+#include <CLI/App.hpp>
+#include <string>
+#include <vector>
+
+#include "workload/workload.hpp"
+
+namespace warpwright::cli {
+
+// Adds --tokens, --tp, --dtype and --training. `options` must outlive the parse.
+void add_shape_flags(CLI::App& command, ShapeOptions& options);
+
+// load_workload, with its warnings shown on stderr.
+Workload load_and_warn(const std::vector<std::string>& sources, const ShapeOptions& options);
+
+}  // namespace warpwright::cli

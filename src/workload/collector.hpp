@@ -1,0 +1,51 @@
+// Where the readers put what they find. It applies the options, and merges duplicates as they arrive.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+
+#include "workload/workload.hpp"
+
+namespace warpwright {
+
+// The gradients of a forward (`nt`) product with respect to its input and to its weight.
+GemmProblem input_gradient(const GemmProblem& forward);
+GemmProblem weight_gradient(const GemmProblem& forward);
+
+class Collector {
+ public:
+  static constexpr std::size_t kMaxProducts = 1'000'000;  // distinct ones, the skipped among them
+
+  explicit Collector(ShapeOptions options);
+
+  [[nodiscard]] const ShapeOptions& options() const { return options_; }
+
+  // What is added from now on comes from `source`.
+  void begin(const std::string& source);
+  SourceInfo& source() { return workload_.sources.back(); }
+  // Products added or skipped since begin().
+  [[nodiscard]] std::int64_t found() const { return found_; }
+
+  // A product that was recorded as it ran: it keeps its layout, and `training` adds nothing.
+  // One that is empty, or that no kernel here could take, is skipped with the reason.
+  void add(WorkItem item, std::int64_t line = 0);
+  // As add(), and with `training` a forward product brings its two gradients, in `gradient_type` if 8-bit.
+  void add_with_gradients(const WorkItem& item, std::int64_t line = 0, DType gradient_type = DType::bf16);
+  void skip(std::int64_t line, std::string what, std::string reason);
+  void warn(const std::string& message);
+
+  Workload finish() && { return std::move(workload_); }
+
+ private:
+  void merge(WorkItem item, std::int64_t line);
+  void check_size() const;
+
+  ShapeOptions options_;
+  Workload workload_;
+  std::int64_t found_ = 0;
+  std::unordered_map<std::string, std::size_t> item_index_;
+  std::unordered_map<std::string, std::size_t> skipped_index_;
+};
+
+}  // namespace warpwright
