@@ -34,6 +34,7 @@ endfunction()
 warpwright_layer(base)
 warpwright_layer(workload ww_base ZLIB::ZLIB)
 warpwright_layer(model ww_base)
+warpwright_layer(report ww_model)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(warpwright_cli ${cli_sources})
