@@ -32,9 +32,20 @@ function(warpwright_layer folder)
 endfunction()
 
 warpwright_layer(base)
+warpwright_layer(gpu ww_base ${CMAKE_DL_LIBS})
 warpwright_layer(workload ww_base ZLIB::ZLIB)
 warpwright_layer(model ww_base)
 warpwright_layer(report ww_model)
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cuh kernels/*.hpp)
+set(embedded "${PROJECT_BINARY_DIR}/generated/embedded_kernels.inc")
+add_custom_command(OUTPUT "${embedded}" DEPENDS ${kernel_sources} cmake/EmbedKernels.cmake
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DOUTPUT=${embedded}"
+          -P "${PROJECT_SOURCE_DIR}/cmake/EmbedKernels.cmake" VERBATIM)
+target_sources(ww_gpu PRIVATE "${embedded}")
+target_include_directories(ww_gpu PRIVATE "${PROJECT_BINARY_DIR}/generated")
+target_include_directories(ww_gpu SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(ww_gpu PRIVATE WARPWRIGHT_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(warpwright_cli ${cli_sources})

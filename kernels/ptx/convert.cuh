@@ -1,0 +1,67 @@
+// Between fp32 and stored elements, rounding to nearest even.
+#pragma once
+
+#include "kernels/ptx/types.hpp"
+
+namespace warpwright::ptx {
+
+// Two 16-bit elements in one word; `low` is the one at the lower address.
+template <Element kType>
+WW_DEVICE u32 pack(float low, float high) {
+  u32 pair;
+  if constexpr (kType == Element::bf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+template <Element kType>
+WW_DEVICE float widen(u16 bits) {
+  if constexpr (kType == Element::bf16) {
+    return __uint_as_float(static_cast<u32>(bits) << 16);
+  } else {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+}
+
+template <Element kType>
+WW_DEVICE float2 unpack(u32 pair) {
+  return {widen<kType>(static_cast<u16>(pair)), widen<kType>(static_cast<u16>(pair >> 16))};
+}
+
+template <Element kType>
+WW_DEVICE float load_element(const void* base, i64 index) {
+  if constexpr (kType == Element::fp32) {
+    return static_cast<const float*>(base)[index];
+  } else {
+    return widen<kType>(static_cast<const u16*>(base)[index]);
+  }
+}
+
+template <Element kType>
+WW_DEVICE void store_element(void* base, i64 index, float value) {
+  if constexpr (kType == Element::fp32) {
+    static_cast<float*>(base)[index] = value;
+  } else {
+    static_cast<u16*>(base)[index] = static_cast<u16>(pack<kType>(value, 0.0F));
+  }
+}
+
+// For plain kernels, which take the type at run time.
+WW_DEVICE float load_element(Element type, const void* base, i64 index) {
+  if (type == Element::fp32) return load_element<Element::fp32>(base, index);
+  return type == Element::bf16 ? load_element<Element::bf16>(base, index)
+                               : load_element<Element::fp16>(base, index);
+}
+
+WW_DEVICE void store_element(Element type, void* base, i64 index, float value) {
+  if (type == Element::fp32) return store_element<Element::fp32>(base, index, value);
+  if (type == Element::bf16) return store_element<Element::bf16>(base, index, value);
+  store_element<Element::fp16>(base, index, value);
+}
+
+}  // namespace warpwright::ptx

@@ -1,0 +1,154 @@
+// The warpgroup's tensor-core instruction, for 16-bit operands in shared memory and fp32 sums.
+#pragma once
+
+#include "kernels/ptx/types.hpp"
+
+namespace warpwright::ptx {
+
+WW_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+WW_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+WW_DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// The compiler does not know that sums change asynchronously: this keeps their uses on one side of a wait.
+template <int kCount>
+WW_DEVICE void pin_registers(float (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+// The low word of the descriptor of an operand in 128-byte swizzled rows; add bytes / 16 to move it.
+// `slab_bytes` separates the slabs of 64 columns of an MN-major operand.
+WW_DEVICE u32 wgmma_descriptor(u32 address, u32 slab_bytes) {
+  return ((address & 0x3FFFF) >> 4) | (slab_bytes >> 4 << 16);
+}
+
+// The high word: 1024 bytes between groups of eight rows, and the 128-byte swizzle.
+constexpr u64 kDescriptorHigh = u64{0x40000040} << 32;
+
+// An asm statement needs every operand spelled out, so each width's lists extend those of the one before.
+// clang-format off
+#define WW_SUMS(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define WW_SUMS_8 WW_SUMS(0)
+#define WW_SUMS_16 WW_SUMS_8, WW_SUMS(4)
+#define WW_SUMS_24 WW_SUMS_16, WW_SUMS(8)
+#define WW_SUMS_32 WW_SUMS_24, WW_SUMS(12)
+#define WW_SUMS_40 WW_SUMS_32, WW_SUMS(16)
+#define WW_SUMS_48 WW_SUMS_40, WW_SUMS(20)
+#define WW_SUMS_56 WW_SUMS_48, WW_SUMS(24)
+#define WW_SUMS_64 WW_SUMS_56, WW_SUMS(28)
+#define WW_SUMS_72 WW_SUMS_64, WW_SUMS(32)
+#define WW_SUMS_80 WW_SUMS_72, WW_SUMS(36)
+#define WW_SUMS_88 WW_SUMS_80, WW_SUMS(40)
+#define WW_SUMS_96 WW_SUMS_88, WW_SUMS(44)
+#define WW_SUMS_104 WW_SUMS_96, WW_SUMS(48)
+#define WW_SUMS_112 WW_SUMS_104, WW_SUMS(52)
+#define WW_SUMS_120 WW_SUMS_112, WW_SUMS(56)
+#define WW_SUMS_128 WW_SUMS_120, WW_SUMS(60)
+#define WW_SUMS_136 WW_SUMS_128, WW_SUMS(64)
+#define WW_SUMS_144 WW_SUMS_136, WW_SUMS(68)
+#define WW_SUMS_152 WW_SUMS_144, WW_SUMS(72)
+#define WW_SUMS_160 WW_SUMS_152, WW_SUMS(76)
+#define WW_SUMS_168 WW_SUMS_160, WW_SUMS(80)
+#define WW_SUMS_176 WW_SUMS_168, WW_SUMS(84)
+#define WW_SUMS_184 WW_SUMS_176, WW_SUMS(88)
+#define WW_SUMS_192 WW_SUMS_184, WW_SUMS(92)
+#define WW_SUMS_200 WW_SUMS_192, WW_SUMS(96)
+#define WW_SUMS_208 WW_SUMS_200, WW_SUMS(100)
+#define WW_SUMS_216 WW_SUMS_208, WW_SUMS(104)
+#define WW_SUMS_224 WW_SUMS_216, WW_SUMS(108)
+#define WW_SUMS_232 WW_SUMS_224, WW_SUMS(112)
+#define WW_SUMS_240 WW_SUMS_232, WW_SUMS(116)
+#define WW_SUMS_248 WW_SUMS_240, WW_SUMS(120)
+#define WW_SUMS_256 WW_SUMS_248, WW_SUMS(124)
+#define WW_NAMES_8 "%0, %1, %2, %3"
+#define WW_NAMES_16 WW_NAMES_8 ", %4, %5, %6, %7"
+#define WW_NAMES_24 WW_NAMES_16 ", %8, %9, %10, %11"
+#define WW_NAMES_32 WW_NAMES_24 ", %12, %13, %14, %15"
+#define WW_NAMES_40 WW_NAMES_32 ", %16, %17, %18, %19"
+#define WW_NAMES_48 WW_NAMES_40 ", %20, %21, %22, %23"
+#define WW_NAMES_56 WW_NAMES_48 ", %24, %25, %26, %27"
+#define WW_NAMES_64 WW_NAMES_56 ", %28, %29, %30, %31"
+#define WW_NAMES_72 WW_NAMES_64 ", %32, %33, %34, %35"
+#define WW_NAMES_80 WW_NAMES_72 ", %36, %37, %38, %39"
+#define WW_NAMES_88 WW_NAMES_80 ", %40, %41, %42, %43"
+#define WW_NAMES_96 WW_NAMES_88 ", %44, %45, %46, %47"
+#define WW_NAMES_104 WW_NAMES_96 ", %48, %49, %50, %51"
+#define WW_NAMES_112 WW_NAMES_104 ", %52, %53, %54, %55"
+#define WW_NAMES_120 WW_NAMES_112 ", %56, %57, %58, %59"
+#define WW_NAMES_128 WW_NAMES_120 ", %60, %61, %62, %63"
+#define WW_NAMES_136 WW_NAMES_128 ", %64, %65, %66, %67"
+#define WW_NAMES_144 WW_NAMES_136 ", %68, %69, %70, %71"
+#define WW_NAMES_152 WW_NAMES_144 ", %72, %73, %74, %75"
+#define WW_NAMES_160 WW_NAMES_152 ", %76, %77, %78, %79"
+#define WW_NAMES_168 WW_NAMES_160 ", %80, %81, %82, %83"
+#define WW_NAMES_176 WW_NAMES_168 ", %84, %85, %86, %87"
+#define WW_NAMES_184 WW_NAMES_176 ", %88, %89, %90, %91"
+#define WW_NAMES_192 WW_NAMES_184 ", %92, %93, %94, %95"
+#define WW_NAMES_200 WW_NAMES_192 ", %96, %97, %98, %99"
+#define WW_NAMES_208 WW_NAMES_200 ", %100, %101, %102, %103"
+#define WW_NAMES_216 WW_NAMES_208 ", %104, %105, %106, %107"
+#define WW_NAMES_224 WW_NAMES_216 ", %108, %109, %110, %111"
+#define WW_NAMES_232 WW_NAMES_224 ", %112, %113, %114, %115"
+#define WW_NAMES_240 WW_NAMES_232 ", %116, %117, %118, %119"
+#define WW_NAMES_248 WW_NAMES_240 ", %120, %121, %122, %123"
+#define WW_NAMES_256 WW_NAMES_248 ", %124, %125, %126, %127"
+
+// `a_`, `b_`, `add_`, `ta_` and `tb_` are the numbers of the five operands that follow the sums.
+#define WW_WGMMA_OF(type, n, a_, b_, add_, ta_, tb_)                                      \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %" #add_ ", 0;"                            \
+               " wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type           \
+               " {" WW_NAMES_##n "}, %" #a_ ", %" #b_ ", p, 1, 1, %" #ta_ ", %" #tb_ "; }" \
+               : WW_SUMS_##n                                                              \
+               : "l"(kDescriptorHigh | a), "l"(kDescriptorHigh | b), "r"(u32{add}),       \
+                 "n"(int{kAMajorMn}), "n"(int{kBMajorMn}))
+#define WW_WGMMA(n, ...)                                                         \
+  if constexpr (kCount == n / 2) {                                               \
+    if constexpr (kType == Element::bf16) WW_WGMMA_OF("bf16", n, __VA_ARGS__);   \
+    else WW_WGMMA_OF("f16", n, __VA_ARGS__);                                     \
+  }
+
+// sums = (add ? sums : 0) + A B over 16 of K, for 64 rows and 2 * kCount columns. Lane l of warp w holds in
+// sums[i] the row 16 w + l / 4 + 8 (i / 2 % 2) and the column 8 (i / 4) + 2 (l % 4) + i % 2.
+template <Element kType, bool kAMajorMn, bool kBMajorMn, int kCount>
+WW_DEVICE void wgmma(float (&sums)[kCount], u32 a, u32 b, bool add) {
+  static_assert(kCount % 4 == 0 && kCount <= 128);
+  WW_WGMMA(8, 4, 5, 6, 7, 8)
+  WW_WGMMA(16, 8, 9, 10, 11, 12)
+  WW_WGMMA(24, 12, 13, 14, 15, 16)
+  WW_WGMMA(32, 16, 17, 18, 19, 20)
+  WW_WGMMA(40, 20, 21, 22, 23, 24)
+  WW_WGMMA(48, 24, 25, 26, 27, 28)
+  WW_WGMMA(56, 28, 29, 30, 31, 32)
+  WW_WGMMA(64, 32, 33, 34, 35, 36)
+  WW_WGMMA(72, 36, 37, 38, 39, 40)
+  WW_WGMMA(80, 40, 41, 42, 43, 44)
+  WW_WGMMA(88, 44, 45, 46, 47, 48)
+  WW_WGMMA(96, 48, 49, 50, 51, 52)
+  WW_WGMMA(104, 52, 53, 54, 55, 56)
+  WW_WGMMA(112, 56, 57, 58, 59, 60)
+  WW_WGMMA(120, 60, 61, 62, 63, 64)
+  WW_WGMMA(128, 64, 65, 66, 67, 68)
+  WW_WGMMA(136, 68, 69, 70, 71, 72)
+  WW_WGMMA(144, 72, 73, 74, 75, 76)
+  WW_WGMMA(152, 76, 77, 78, 79, 80)
+  WW_WGMMA(160, 80, 81, 82, 83, 84)
+  WW_WGMMA(168, 84, 85, 86, 87, 88)
+  WW_WGMMA(176, 88, 89, 90, 91, 92)
+  WW_WGMMA(184, 92, 93, 94, 95, 96)
+  WW_WGMMA(192, 96, 97, 98, 99, 100)
+  WW_WGMMA(200, 100, 101, 102, 103, 104)
+  WW_WGMMA(208, 104, 105, 106, 107, 108)
+  WW_WGMMA(216, 108, 109, 110, 111, 112)
+  WW_WGMMA(224, 112, 113, 114, 115, 116)
+  WW_WGMMA(232, 116, 117, 118, 119, 120)
+  WW_WGMMA(240, 120, 121, 122, 123, 124)
+  WW_WGMMA(248, 124, 125, 126, 127, 128)
+  WW_WGMMA(256, 128, 129, 130, 131, 132)
+}
+// clang-format on
+
+}  // namespace warpwright::ptx

@@ -1,0 +1,96 @@
+#include "gpu/kernel.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "gpu/cubin_cache.hpp"
+#include "gpu/driver.hpp"
+
+namespace warpwright::gpu {
+namespace {
+
+int attribute(CUfunction function, CUfunction_attribute which) {
+  int value = 0;
+  check(driver().cuFuncGetAttribute(&value, which, function), "reading a kernel's attribute");
+  return value;
+}
+
+CUfunction load(const Device& device, const KernelSource& source) {
+  static std::mutex mutex;
+  static std::map<std::pair<int, std::string>, CUfunction> loaded;
+  const std::pair key(device.ordinal, source_fingerprint(source));
+  std::unique_lock lock(mutex);
+  if (const auto found = loaded.find(key); found != loaded.end()) return found->second;
+  lock.unlock();
+
+  const std::string cubin = obtain_cubin(source);
+  const DeviceScope scope(device.ordinal);
+  const RelaxedCaptureScope relaxed;
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  check(driver().cuModuleLoadData(&module, cubin.data()), "loading a kernel");
+  check(driver().cuModuleGetFunction(&function, module, source.name.c_str()), "finding a kernel");
+  const int dynamic_bytes = device.smem_bytes - attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes),
+        "raising a kernel's shared memory limit");
+  lock.lock();
+  return loaded.try_emplace(key, function).first->second;
+}
+
+// Points into itself, so it stays where it is built.
+struct LaunchConfig {
+  std::array<CUlaunchAttribute, 2> attributes{};
+  CUlaunchConfig config;
+
+  LaunchConfig(const LaunchShape& shape, Stream stream, bool name_cluster)
+      : config{.gridDimX = shape.blocks[0],
+               .gridDimY = shape.blocks[1],
+               .gridDimZ = shape.blocks[2],
+               .blockDimX = static_cast<unsigned>(shape.threads),
+               .blockDimY = 1,
+               .blockDimZ = 1,
+               .sharedMemBytes = static_cast<unsigned>(shape.smem_bytes),
+               .hStream = stream,
+               .attrs = attributes.data(),
+               .numAttrs = 0} {
+    if (name_cluster) {
+      add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+    }
+    if (shape.dependent) {
+      add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
+    }
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+  LaunchConfig& operator=(const LaunchConfig&) = delete;
+  ~LaunchConfig() = default;
+
+  CUlaunchAttributeValue& add(CUlaunchAttributeID id) {
+    CUlaunchAttribute& added = attributes.at(config.numAttrs++);
+    added.id = id;
+    return added.value;
+  }
+};
+
+}  // namespace
+
+Kernel::Kernel(const Device& device, const KernelSource& source) : function_(load(device, source)) {}
+
+void Kernel::launch_untyped(const LaunchShape& shape, const void* params, Stream stream) const {
+  const LaunchConfig launch(shape, stream, shape.cluster > 1);
+  void* argument = const_cast<void*>(params);
+  check(driver().cuLaunchKernelEx(&launch.config, function_, &argument, nullptr), "launching a kernel");
+}
+
+int Kernel::resident_clusters(const LaunchShape& shape) const {
+  LaunchShape one = shape;
+  one.blocks = {static_cast<unsigned>(shape.cluster), 1, 1};
+  one.dependent = false;
+  const LaunchConfig launch(one, nullptr, true);
+  int clusters = 0;
+  check(driver().cuOccupancyMaxActiveClusters(&clusters, function_, &launch.config), "asking for occupancy");
+  return clusters;
+}
+
+int Kernel::registers() const { return attribute(function_, CU_FUNC_ATTRIBUTE_NUM_REGS); }
+
+}  // namespace warpwright::gpu

@@ -1,0 +1,46 @@
+// A kernel on a device, and its launch.
+#pragma once
+
+#include <array>
+
+#include "gpu/compiler.hpp"
+#include "gpu/device.hpp"
+#include "warpwright/export.hpp"
+
+struct CUfunc_st;
+
+namespace warpwright::gpu {
+
+struct LaunchShape {
+  std::array<unsigned, 3> blocks{1, 1, 1};
+  int threads = 0;
+  int smem_bytes = 0;
+  int cluster = 1;  // blocks along x
+  // May start before the previous kernel ends. The kernel must then call wait_for_prior_grids().
+  bool dependent = false;
+};
+
+// A cheap handle. Each kernel is loaded once for each device and stays loaded, since graphs may refer to it.
+class Kernel {
+ public:
+  // Compiles if no cubin is found.
+  Kernel(const Device& device, const KernelSource& source);
+
+  // Kernels take one struct, by value.
+  template <class Params>
+  void launch(const LaunchShape& shape, const Params& params, Stream stream) const {
+    launch_untyped(shape, &params, stream);
+  }
+
+  // How many clusters of this shape the device can hold at once.
+  [[nodiscard]] int resident_clusters(const LaunchShape& shape) const;
+
+  [[nodiscard]] int registers() const;
+
+ private:
+  void launch_untyped(const LaunchShape& shape, const void* params, Stream stream) const;
+
+  CUfunc_st* function_;
+};
+
+}  // namespace warpwright::gpu

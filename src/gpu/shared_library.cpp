@@ -1,0 +1,53 @@
+#include "gpu/shared_library.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <link.h>
+
+#include <utility>
+
+namespace warpwright::gpu {
+namespace fs = std::filesystem;
+namespace {
+
+fs::path folder_holding(const void* address) {
+  Dl_info info{};
+  link_map* map = nullptr;
+  const bool found = ::dladdr1(address, &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP) != 0;
+  // The main program's entry has an empty name.
+  const char* file = found && map->l_name[0] != '\0' ? map->l_name : "/proc/self/exe";
+  std::error_code ignored;
+  return fs::weakly_canonical(file, ignored).parent_path();
+}
+
+}  // namespace
+
+fs::path own_folder() {
+  static const fs::path folder = folder_holding(&folder);
+  return folder;
+}
+
+SharedLibrary::SharedLibrary(std::string file_name, const std::string& advice)
+    : file_name_(std::move(file_name)) {
+  for (const fs::path& folder :
+       {fs::path(), own_folder() / "../nvidia/cu13/lib", own_folder() / "../../nvidia/cu13/lib",
+        fs::path(WARPWRIGHT_CUDA_LIBRARIES)}) {
+    handle_ = ::dlopen((folder / file_name_).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ != nullptr) return;
+  }
+  throw Unavailable(fmt::format("{} was not found: {}", file_name_, advice));
+}
+
+void* SharedLibrary::address(const char* symbol) const {
+  void* found = ::dlsym(handle_, symbol);
+  if (found == nullptr) {
+    throw Unavailable(fmt::format("{} has no {}: install the CUDA 13 version of it", file_name_, symbol));
+  }
+  return found;
+}
+
+void SharedLibrary::load_sibling(const char* any_symbol, const std::string& file_name) const {
+  ::dlopen((folder_holding(address(any_symbol)) / file_name).c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+}  // namespace warpwright::gpu
