@@ -1,0 +1,123 @@
+// What a benchmark run records. docs/benchmarks.md gives the same fields as JSON.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "warpwright/problem.hpp"
+
+namespace warpwright {
+
+struct Machine {
+  std::string card;
+  int sms = 0;
+  std::optional<double> max_sm_mhz;
+  std::optional<double> memory_mhz;
+  std::optional<double> power_limit_w;
+  std::map<std::string, std::string> versions;  // by library
+};
+
+struct RunInfo {
+  std::string id;
+  std::string suite;    // a suite's name, or the sources
+  std::string started;  // ISO 8601, UTC
+  std::string command;
+  std::string commit;
+  std::string timer;   // "graph", "kernel" or "sync"
+  std::string method;  // in words; runs whose words differ are not comparable
+  Machine machine;
+  int planned = 0;        // shapes
+  bool complete = false;  // false until the last shape is done, so an interrupted run shows
+};
+
+enum class Check : std::uint8_t {
+  passed,
+  failed,   // ran, and gave a wrong result or an error
+  skipped,  // does not fit the problem, so never ran
+};
+
+enum class Role : std::uint8_t {
+  baseline,  // what the other rows of its race are divided by
+  vendor,    // another algorithm of the vendor's
+  ours,
+  peer,  // another library's
+};
+
+struct GemmRow {
+  Role role = Role::ours;
+  std::string schedule;  // the report's column: "tiled", "persistent", "Triton tiled"
+  std::string variant;   // within the schedule: "group_m 8", "2 waves"; may be empty
+  std::string kernel;
+  Check check = Check::passed;
+  std::string reason;  // unless it passed
+  std::optional<double> p50_us;
+  std::optional<double> spread;  // interquartile range over the median
+  std::optional<double> tflops;
+  std::optional<double> speedup;  // the baseline's time over this one's, when timed together
+  int samples = 0;
+  int throttled_samples = 0;
+  std::vector<double> repeats_us;  // the median of each repeat of the race; empty unless it was a finalist
+};
+
+// The card's state during one repeat of a race.
+struct ClockSample {
+  double sm_mhz = 0;
+  double power_w = 0;
+  std::string throttle;  // why the clock was held down; empty if it was not
+};
+
+// Candidates for one problem that were timed in turns. Times from different races are never divided.
+struct Race {
+  GemmProblem problem;
+  std::string label;   // from the user's source; may be empty
+  std::string method;  // empty for the run's own; a script that adds a race states its own
+  std::vector<GemmRow> rows;
+  std::vector<ClockSample> clocks;
+};
+
+// Nsight Compute's counters for one kernel. It holds no time, so none can mix with the clean ones.
+struct Profile {
+  GemmProblem problem;
+  std::string schedule;
+  std::string kernel;
+  std::optional<double> tensor_percent;
+  std::optional<double> dram_percent;
+  std::optional<double> l2_percent;
+  std::optional<double> occupancy_percent;
+  std::map<std::string, double> stall_percent;  // shares of all stalled cycles, by reason
+};
+
+// One mHC operator in one direction, by one library.
+struct MhcRow {
+  std::int64_t tokens = 0;
+  std::int64_t hidden = 0;
+  int streams = 4;
+  std::string dtype = "bf16";
+  std::string operation;              // "project", "sinkhorn", "pre_mix", "post_mix", "sum" or "step"
+  std::string direction;              // "forward" or "backward"
+  std::string source = "warpwright";  // the report's column
+  Check check = Check::passed;
+  std::string reason;  // unless it passed
+  std::optional<double> p50_us;
+  std::optional<double> spread;    // interquartile range over the median
+  std::optional<double> floor_us;  // the least bytes at the card's bandwidth
+};
+
+// What one file of a run folder holds.
+struct Results {
+  std::vector<Race> races;
+  std::vector<Profile> profiles;
+  std::vector<MhcRow> mhc;
+  std::vector<std::string> omitted;             // what was asked for and not measured, each with its reason
+  std::map<std::string, std::string> versions;  // of the libraries that a script used
+};
+
+struct Run {
+  RunInfo info;
+  Results results;  // all its files together
+};
+
+}  // namespace warpwright
