@@ -1,0 +1,38 @@
+// Small operations on UTF-8 text.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace warpwright {
+
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+constexpr bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+// Without blanks at either end: no-break and zero-width spaces and stray byte-order marks count as blanks.
+std::string_view trim(std::string_view text);
+
+// The length of the blank that `text` starts with, or 0.
+std::size_t blank_length(std::string_view text);
+
+std::string lower_case(std::string_view text);
+
+// Lower-case letters and digits alone, so that "Batch size" and "batch_size" compare equal.
+std::string bare_name(std::string_view text);
+
+// A user's text for a message: in quotes, printable, and cut short if long.
+std::string excerpt(std::string_view text);
+
+void append_utf8(std::string& text, char32_t code_point);
+
+// The length of the well-formed UTF-8 character that `text` starts with, or 0.
+std::size_t utf8_length(std::string_view text);
+
+// `text` itself if it is UTF-8; otherwise its stray bytes are read as Windows-1252.
+std::string to_utf8(std::string_view text);
+
+}  // namespace warpwright
