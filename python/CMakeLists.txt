@@ -1,0 +1,44 @@
+# The target `python` leaves an importable package in <build>/python/.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT TARGET Python::SABIModule)
+  # CMake before 3.26 lacks this target, which on Linux is only the headers.
+  add_library(Python::SABIModule INTERFACE IMPORTED)
+  target_link_libraries(Python::SABIModule INTERFACE Python::Module)
+endif()
+
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "nanobind was not found: run `${Python_EXECUTABLE} -m pip install nanobind`.")
+endif()
+
+set(package "${PROJECT_BINARY_DIR}/python/warpwright")
+
+file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${bindings})
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+target_link_libraries(_core PRIVATE
+  ww_api
+)
+
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/warpwright"
+     warpwright/*.py warpwright/*.pyi warpwright/py.typed)
+foreach(module IN LISTS modules)
+  add_custom_command(OUTPUT "${package}/${module}" DEPENDS "warpwright/${module}"
+    COMMAND "${CMAKE_COMMAND}" -E copy "${CMAKE_CURRENT_SOURCE_DIR}/warpwright/${module}" "${package}/${module}"
+    COMMENT "Copying ${module}" VERBATIM)
+  list(APPEND copies "${package}/${module}")
+endforeach()
+add_custom_target(python ALL DEPENDS _core ${copies})
+
+if(WARPWRIGHT_TESTS)
+  # The same binding over a plain host product, so that the Python front is tested without a GPU too.
+  nanobind_add_module(host_core STABLE_ABI NB_SUPPRESS_WARNINGS bindings/gemm.cpp bindings/tensor.cpp
+                      ../tests/python/host_core.cpp)
+  set_target_properties(host_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python"
+                        UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
+  target_include_directories(host_core PRIVATE bindings)
+  target_link_libraries(host_core PRIVATE ww_base)
+endif()

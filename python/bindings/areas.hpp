@@ -1,0 +1,10 @@
+// Each area of the module has one source file, one line here and one in module.cpp.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace warpwright::python {
+
+void bind_gemm(nanobind::module_& module);
+
+}  // namespace warpwright::python

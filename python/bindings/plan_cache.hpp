@@ -1,0 +1,67 @@
+// Python calls name no plan, so each finds its own here.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+
+#include "api/generation.hpp"
+#include "base/problem.hpp"
+#include "warpwright/plan.hpp"
+
+namespace warpwright::python {
+
+// The fields of `warpwright._settings.Settings`.
+using Settings = std::tuple<bool, int, bool>;
+
+inline PlanOptions plan_options(int device, std::string_view backend, const Settings& settings) {
+  const auto [tune, sm_limit, batch_invariant] = settings;
+  return {.device = device,
+          .backend = parse_backend(backend),
+          .tune = tune,
+          .sm_limit = sm_limit,
+          .batch_invariant = batch_invariant};
+}
+
+inline std::size_t hash_sizes(std::initializer_list<std::int64_t> sizes) {
+  std::size_t hash = 0;
+  for (const std::int64_t size : sizes) hash = hash * 1000003 + static_cast<std::size_t>(size);
+  return hash;
+}
+
+// `Plan(problem, options)`, built once until tuning stores another winner. The GIL guards the cache, and is
+// released while planning. `Hash` hashes a problem.
+template <class Plan, class Hash, class Problem>
+Plan cached_plan(const Problem& problem, const PlanOptions& options) {
+  using Key = std::pair<Problem, PlanOptions>;
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const { return Hash{}(key.first); }
+  };
+  constexpr std::size_t kCapacity = 1 << 14;  // a server meets ever new token counts
+  // Never destroyed, since at exit the driver may be gone first.
+  static auto& plans = *new std::unordered_map<Key, Plan, KeyHash>;
+  static std::uint64_t cached_generation = 0;
+
+  const std::uint64_t generation = plan_generation();
+  if (generation != cached_generation || plans.size() > kCapacity) plans.clear();
+  cached_generation = generation;
+  const Key key{problem, options};
+  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+
+  const Plan plan = [&] {
+    const nanobind::gil_scoped_release unlocked;
+    return Plan(problem, options);
+  }();
+  if (generation == plan_generation()) plans.emplace(key, plan);
+  return plan;
+}
+
+}  // namespace warpwright::python

@@ -1,0 +1,106 @@
+#include "tensor.hpp"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include <stdexcept>
+
+namespace nb = nanobind;
+
+namespace warpwright::python {
+namespace {
+
+// The function table behind a tensor type's `__dlpack_c_exchange_api__`, as DLPack 1.3 lays it out. Unlike
+// `__dlpack__` it allocates nothing, synchronises nothing and accepts tensors that require gradients.
+struct ExchangeTable {
+  std::uint32_t major_version;
+  std::uint32_t minor_version;
+  const ExchangeTable* previous;
+  std::array<void*, 3> owning_functions;
+  int (*describe)(void* object, nb::dlpack::dltensor* out);
+  int (*current_stream)(int device_type, std::int32_t device, void** out);
+};
+
+const ExchangeTable* find_table() {
+  const nb::object capsule =
+      nb::getattr(nb::module_::import_("torch").attr("Tensor"), "__dlpack_c_exchange_api__", nb::none());
+  const auto* table =
+      static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (table != nullptr && table->major_version != 1) table = table->previous;
+  if (table == nullptr || table->describe == nullptr) {
+    PyErr_Clear();
+    throw std::runtime_error(
+        "this PyTorch lacks DLPack's C exchange interface: install PyTorch 2.11 or later");
+  }
+  return table;
+}
+
+const ExchangeTable& exchange() {
+  // Not initialised in place: importing may release the GIL, which would deadlock with the static's guard.
+  static const ExchangeTable* table = nullptr;
+  if (table == nullptr) table = find_table();
+  return *table;
+}
+
+std::optional<DType> dtype_of(nb::dlpack::dtype type) {
+  using Code = nb::dlpack::dtype_code;
+  const auto is = [&](Code code, int bits) {
+    return type.code == static_cast<int>(code) && type.bits == bits;
+  };
+  if (is(Code::Bfloat, 16)) return DType::bf16;
+  if (is(Code::Float, 16)) return DType::fp16;
+  if (is(Code::Float, 32)) return DType::fp32;
+  if (is(Code::Float8_E4M3FN, 8)) return DType::e4m3;
+  if (is(Code::Float8_E5M2, 8)) return DType::e5m2;
+  if (is(Code::Int, 8)) return DType::int8;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<TensorView> try_view(nb::handle tensor) {
+  nb::dlpack::dltensor raw;
+  if (exchange().describe(tensor.ptr(), &raw) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  if (raw.device.device_type != device_type()) return std::nullopt;
+  const auto rank = static_cast<std::size_t>(raw.ndim);
+  return TensorView{.data = static_cast<std::byte*>(raw.data) + raw.byte_offset,
+                    .device = raw.device.device_id,
+                    .dtype = dtype_of(raw.dtype),
+                    .shape = {raw.shape, rank},
+                    .strides = {raw.strides, rank}};
+}
+
+TensorView view(nb::handle tensor) {
+  const std::optional<TensorView> found = try_view(tensor);
+  if (!found) throw std::invalid_argument("expected a dense CUDA tensor");
+  return *found;
+}
+
+Stream current_stream(int device) {
+  void* stream = nullptr;
+  if (exchange().current_stream(device_type(), device, &stream) != 0) throw nb::python_error();
+  return static_cast<Stream>(stream);
+}
+
+nb::object new_empty(nb::handle like, Sizes shape) {
+  static const nb::handle kMethod = PyUnicode_InternFromString("new_empty");
+  const auto sizes = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(shape.size())));
+  if (!sizes.is_valid()) throw nb::python_error();
+  for (Py_ssize_t axis = 0; const std::int64_t size : shape) {
+    PyTuple_SetItem(sizes.ptr(), axis++, nb::int_(size).release().ptr());
+  }
+  return like.attr(kMethod)(sizes);
+}
+
+Scratch::Scratch(nb::handle like, std::size_t bytes) {
+  if (bytes == 0) return;
+  const auto element_bytes = nb::cast<std::size_t>(like.attr("itemsize"));
+  owner_ =
+      new_empty(like, std::array{static_cast<std::int64_t>((bytes + element_bytes - 1) / element_bytes)});
+  workspace_ = {.data = view(owner_).data, .bytes = bytes};
+}
+
+}  // namespace warpwright::python

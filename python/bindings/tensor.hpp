@@ -1,0 +1,56 @@
+// PyTorch's tensors, streams and allocator, reached through DLPack so that nothing links against PyTorch.
+// Everything here needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "warpwright/plan.hpp"
+#include "warpwright/problem.hpp"
+
+namespace warpwright::python {
+
+using Sizes = std::span<const std::int64_t>;
+
+// DLPack's code for the kind of device that the module serves.
+int device_type();
+
+// Borrowed from a tensor, and valid while that tensor lives and keeps its shape.
+struct TensorView {
+  void* data = nullptr;
+  int device = 0;
+  std::optional<DType> dtype;  // empty for a type that the library has no name for
+  Sizes shape;
+  Sizes strides;  // in elements
+};
+
+// Empty unless `tensor` is a dense CUDA tensor.
+std::optional<TensorView> try_view(nanobind::handle tensor);
+
+// Throws std::invalid_argument unless `tensor` is a dense CUDA tensor.
+TensorView view(nanobind::handle tensor);
+
+Stream current_stream(int device);
+
+// An uninitialised, contiguous tensor with the type and device of `like`.
+nanobind::object new_empty(nanobind::handle like, Sizes shape);
+
+// One launch's workspace. PyTorch's allocator reuses it only in stream order, and under capture takes it from
+// the graph's own pool, so it may go as soon as the launch is queued.
+class Scratch {
+ public:
+  // Allocates on the device of the tensor `like`, unless `bytes` is 0.
+  Scratch(nanobind::handle like, std::size_t bytes);
+
+  [[nodiscard]] Workspace workspace() const { return workspace_; }
+
+ private:
+  nanobind::object owner_;
+  Workspace workspace_;
+};
+
+}  // namespace warpwright::python

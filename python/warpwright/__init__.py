@@ -1,0 +1,15 @@
+"""Faster matrix products for LLMs on Hopper GPUs. Importing compiles nothing and needs no GPU."""
+
+from warpwright._core import __version__, stats
+from warpwright._linear import linear
+from warpwright._matmul import matmul
+from warpwright._settings import options, tuning
+
+__all__ = [
+    "__version__",
+    "linear",
+    "matmul",
+    "options",
+    "stats",
+    "tuning",
+]

@@ -1,0 +1,20 @@
+"""The fused epilogue's activations, as PyTorch computes them."""
+
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def _swiglu(product: Tensor) -> Tensor:
+    gate, up = product.chunk(2, dim=-1)
+    return F.silu(gate) * up
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda product: F.gelu(product, approximate="tanh"),
+    "silu": F.silu,
+    "swiglu": _swiglu,
+}

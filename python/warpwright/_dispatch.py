@@ -1,0 +1,59 @@
+"""Decides whether a call needs PyTorch's dispatcher, which costs the host more than a launch does."""
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    is_grad_enabled,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def in_transform() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def unobserved(first: Tensor, *others: Tensor | None) -> bool:
+    """Whether nothing in PyTorch needs to see a call on these tensors, so that it may skip the operator."""
+    if (
+        is_compiling()
+        or _is_any_autocast_enabled()
+        or _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+        or in_transform()
+        or type(first) not in PLAIN_TYPES
+    ):
+        return False
+    recording = is_grad_enabled()
+    for tensor in others:
+        if tensor is not None and (type(tensor) not in PLAIN_TYPES or (recording and tensor.requires_grad)):
+            return False
+    return not (recording and first.requires_grad)
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def autocast_type(tensor: Tensor) -> torch.dtype:
+    """The type in which one of PyTorch's own products would read this tensor."""
+    kind = tensor.device.type
+    eligible = kind != "meta" and tensor.is_floating_point() and tensor.dtype != torch.float64
+    return torch.get_autocast_dtype(kind) if eligible and torch.is_autocast_enabled(kind) else tensor.dtype
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    return tensor.to(autocast_type(tensor))
+
+
+def uses_tf32(tensor: Tensor) -> bool:
+    return tensor.dtype is torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"

@@ -1,0 +1,103 @@
+"""The operator behind `linear`. It takes matrices whose shapes and types are already checked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warpwright import _checks, _core, _settings
+from warpwright._activations import ACTIVATIONS
+from warpwright._dispatch import unobserved, uses_tf32
+from warpwright._matmul import product
+from warpwright._strides import readable, row_major
+
+
+def output_width(weights: Sequence[Tensor], activation: str | None) -> int:
+    width = sum(weight.shape[0] for weight in weights)
+    return width // 2 if activation == "swiglu" else width
+
+
+def fused_product(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str,
+    backend: str,
+) -> Tensor:
+    run = _launch if unobserved(x, bias, residual, *weights) and not x.is_meta else _operator
+    result: Tensor = run(x, list(weights), bias, residual, activation, backend)
+    return result
+
+
+def _launch(
+    x: Tensor,
+    weights: Sequence[Tensor],
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str,
+    backend: str,
+) -> Tensor:
+    settings, tf32 = _settings.current(x), uses_tf32(x)
+    result = _core.linear(x, tuple(weights), bias, residual, activation, backend, settings, tf32)
+    if result is not None:
+        return result
+
+    parts = tuple(weight for weight in weights if len(weight)) or (weights[0],)
+    parts = (readable(parts[0]),) if len(parts) == 1 else tuple(part.contiguous() for part in parts)
+    bias = None if bias is None else bias.contiguous()
+    residual = None if residual is None else row_major(residual)
+    result = _core.linear(readable(x), parts, bias, residual, activation, backend, settings, tf32)
+    if result is None:
+        _checks.check_alike({"x": x, "weight": parts[0]})
+        raise ValueError("the operator's tensors do not fit together; warpwright.linear says why")
+    return result
+
+
+def _fake(
+    x: Tensor,
+    weights: list[Tensor],
+    _bias: Tensor | None,
+    _residual: Tensor | None,
+    activation: str,
+    _backend: str,
+) -> Tensor:
+    return x.new_empty((x.shape[0], output_width(weights, activation)))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weights, bias, _, ctx.activation, ctx.backend = inputs
+    # A frozen layer need not keep its input.
+    needs_x = ctx.activation != "none" or any(weight.requires_grad for weight in weights)
+    ctx.save_for_backward(x if needs_x else None, bias, *weights)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | list[Tensor | None] | None, ...]:
+    x, bias, *weights = ctx.saved_tensors
+    wants_x, wants_weights, wants_bias, wants_residual = ctx.needs_input_grad[:4]
+    grad_residual = grad if wants_residual else None
+    if ctx.activation != "none" and (wants_x or wants_bias or any(wants_weights)):
+        before = fused_product(x, weights, bias, None, "none", ctx.backend)
+        (grad,) = torch.func.vjp(ACTIVATIONS[ctx.activation], before)[1](grad)
+
+    grad_x, start = None, 0
+    grad_weights: list[Tensor | None] = []
+    for weight, wanted in zip(weights, wants_weights, strict=True):
+        columns = grad[:, start : start + weight.shape[0]]
+        start += weight.shape[0]
+        if wants_x:
+            grad_x = fused_product(columns, [weight.mT], None, grad_x, "none", ctx.backend)
+        grad_weights.append(product(columns.mT, x, ctx.backend) if wanted else None)
+    return grad_x, grad_weights, grad.sum(0) if wants_bias else None, grad_residual, None, None
+
+
+_NAME = "warpwright::linear"
+_SCHEMA = (
+    "(Tensor x, Tensor[] weights, Tensor? bias, Tensor? residual, str activation, str backend) -> Tensor"
+)
+torch.library.define(_NAME, _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
+torch.library.impl(_NAME, "default", _launch)
+torch.library.register_fake(_NAME, _fake)
+torch.library.register_autograd(_NAME, _backward, setup_context=_save)
+_operator = torch.ops.warpwright.linear.default

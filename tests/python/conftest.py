@@ -1,0 +1,56 @@
+"""Tests that take `device` run twice: on the GPU, and on the CPU with `host_core` in the library's place."""
+
+import os
+
+import pytest
+import torch
+
+import warpwright as ww
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_store(tmp_path_factory):
+    os.environ["WARPWRIGHT_STORE"] = str(tmp_path_factory.mktemp("store"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def host(monkeypatch):
+    """Serves CPU tensors by plain loops behind the real binding, and gives that module."""
+    core = pytest.importorskip("host_core", reason="host_core is built with the tests, into build/python")
+    monkeypatch.setattr(ww._core, "linear", core.linear)
+    monkeypatch.setattr(ww._core, "matmul", core.matmul)
+    monkeypatch.setattr(ww._checks, "DEVICE_TYPE", "cpu")
+    return core
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cpu":
+        request.getfixturevalue("host")
+    return request.param
+
+
+@pytest.fixture
+def randn(device):
+    def make(*shape, dtype=torch.bfloat16, grad=False):
+        return torch.randn(shape, device=device).to(dtype).requires_grad_(grad)
+
+    return make
+
+
+@pytest.fixture
+def launches(request, device):
+    """A function that counts the products launched so far."""
+    if device == "cpu":
+        return request.getfixturevalue("host").launches
+    return lambda: sum(ww.stats()[kind] for kind in ("hits", "neighbours", "misses"))
