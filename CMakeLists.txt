@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(warpwright VERSION 0.1.0 LANGUAGES CXX)
 
 option(WARPWRIGHT_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(WARPWRIGHT_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)
 option(WARPWRIGHT_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -56,6 +57,10 @@ target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
   ww_base
   ww_workload
 )
+
+if(WARPWRIGHT_PYTHON)
+  add_subdirectory(python bindings)
+endif()
 
 if(WARPWRIGHT_TESTS)
   enable_testing()
