@@ -21,6 +21,7 @@ set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 target_link_libraries(_core PRIVATE
   ww_api
+  ww_model
 )
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/warpwright"

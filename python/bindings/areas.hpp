@@ -5,6 +5,7 @@
 
 namespace warpwright::python {
 
+void bind_classic(nanobind::module_& module);
 void bind_gemm(nanobind::module_& module);
 
 }  // namespace warpwright::python

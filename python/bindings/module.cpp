@@ -21,5 +21,6 @@ NB_MODULE(_core, module) {
     result["compilations"] = counts.compilations;
     return result;
   });
+  warpwright::python::bind_classic(module);
   warpwright::python::bind_gemm(module);
 }

@@ -1,5 +1,6 @@
 """Faster matrix products for LLMs on Hopper GPUs. Importing compiles nothing and needs no GPU."""
 
+from warpwright import classic
 from warpwright._core import __version__, stats
 from warpwright._linear import linear
 from warpwright._matmul import matmul
@@ -7,6 +8,7 @@ from warpwright._settings import options, tuning
 
 __all__ = [
     "__version__",
+    "classic",
     "linear",
     "matmul",
     "options",

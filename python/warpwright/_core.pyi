@@ -7,6 +7,14 @@ __version__: str
 def stats() -> dict[str, int]:
     """This process's counts of hits, neighbours, misses, fallbacks and compilations."""
 
+_Gpu = tuple[int, int, float, float, int]
+
+def classic_gpu(name: str) -> _Gpu: ...
+def classic_estimate(
+    gpu: _Gpu, dtype: str, m: int, n: int, k: int, config: tuple[int, ...]
+) -> tuple[float, float, float, float]: ...
+def classic_tflops(gpu: _Gpu, dtype: str, blocks: int, warps: int) -> float: ...
+def classic_prune(gpu: _Gpu, dtype: str, configs: list[tuple[int, ...]]) -> list[list[int]]: ...
 def linear(
     x: Tensor,
     weights: tuple[Tensor, ...],
