@@ -55,6 +55,7 @@ set_target_properties(warpwright_cli PROPERTIES OUTPUT_NAME warpwright)
 target_compile_options(warpwright_cli PRIVATE -O0)
 target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
   ww_base
+  ww_report
   ww_workload
 )
 

@@ -3,4 +3,9 @@
 
 #include <CLI/App.hpp>
 
-namespace warpwright::cli {}  // namespace warpwright::cli
+namespace warpwright::cli {
+
+void add_estimate(CLI::App& app);
+void add_report(CLI::App& app);
+
+}  // namespace warpwright::cli

@@ -1,0 +1,61 @@
+#include <fmt/core.h>
+
+#include <memory>
+
+#include "base/problem.hpp"
+#include "base/text_table.hpp"
+#include "commands.hpp"
+#include "report/estimate_report.hpp"
+#include "shape_flags.hpp"
+#include "sizes_flag.hpp"
+
+namespace warpwright::cli {
+namespace {
+
+struct EstimateFlags {
+  std::string sizes;
+  std::string dtype = "bf16";
+  std::string layout = "nt";
+  std::string model = "classic";
+  std::optional<std::string> tile;
+  EstimateRequest request;
+  bool json = false;
+};
+
+void estimate(EstimateFlags flags) {
+  const Workload workload = load_and_warn({flags.sizes}, {});
+  if (workload.items.size() != 1) {
+    throw std::invalid_argument(
+        fmt::format("estimate takes one product, such as 512x4096x4096, and '{}' has {}: `shapes` lists them",
+                    printable(flags.sizes), workload.items.size()));
+  }
+  flags.request.problem = workload.items.front().problem;
+  flags.request.problem.dtype = parse_dtype(flags.dtype);
+  flags.request.problem.layout = parse_layout(flags.layout);
+  if (flags.tile) flags.request.tile = parse_sizes<3>("--tile", *flags.tile, "128x128x64");
+  const EstimateReport report = explain_classic(flags.request);
+  fmt::print("{}", flags.json ? report.json : report.text);
+}
+
+}  // namespace
+
+void add_estimate(CLI::App& app) {
+  const auto flags = std::make_shared<EstimateFlags>();
+  CLI::App& command =
+      *app.add_subcommand("estimate", "Predict one product's time, and explain it; needs no GPU");
+  command.add_option("MxNxK", flags->sizes, "The product's sizes")->required();
+  command.add_option("--gpu", flags->request.gpu, "The card, such as h100 or h200")->required();
+  command.add_option("--model", flags->model, "The cost model")
+      ->check(CLI::IsMember({"classic"}))
+      ->capture_default_str();
+  command.add_option("--dtype", flags->dtype, "Input type")->capture_default_str();
+  command.add_option("--layout", flags->layout, "nn, nt, tn or tt")->capture_default_str();
+  command.add_option("--tile", flags->tile, "A block's tile")->type_name("MxNxK");
+  command.add_option("--split-k", flags->request.split_k, "Blocks that share one tile's K");
+  command.add_option("--warps", flags->request.warps, "Warps that multiply in a block");
+  command.add_option("--stages", flags->request.stages, "Depth of the load pipeline");
+  command.add_flag("--json", flags->json, "Print one JSON object");
+  command.callback([flags] { estimate(*flags); });
+}
+
+}  // namespace warpwright::cli

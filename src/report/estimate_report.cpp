@@ -1,0 +1,71 @@
+#include "report/estimate_report.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/problem.hpp"
+#include "base/problem_json.hpp"
+#include "model/classic.hpp"
+#include "model/datasheet.hpp"
+#include "report/table.hpp"
+
+namespace warpwright {
+namespace {
+
+using Terms = std::vector<std::pair<std::string, double>>;
+
+// What both models say: the time, the bound and the terms, in that order.
+std::pair<std::string, Json> opening(const EstimateRequest& request, const char* model,
+                                     const std::string& config, double time_us, std::string_view bound,
+                                     const Terms& terms) {
+  const Datasheet card = datasheet(request.gpu);
+  const double tflops = flops(request.problem) / time_us / 1e6;
+  Json json = problem_to_json(request.problem);
+  json.update({{"gpu", card.id},
+               {"model", model},
+               {"config", config},
+               {"time_us", time_us},
+               {"tflops", tflops},
+               {"bound", bound}});
+  Table table{.header = {"Term", "µs"}};
+  for (const auto& [term, term_us] : terms) {
+    json["terms_us"][term] = term_us;
+    table.rows.push_back({term, number_cell(term_us, 3)});
+  }
+  return {fmt::format("{} on {}, by the {} model: {:.3f} µs, {:.1f} TFLOP/s, bound by {}\nConfig: {}\n\n{}",
+                      describe(request.problem), card.name, model, time_us, tflops, bound, config,
+                      to_text(table)),
+          json};
+}
+
+}  // namespace
+
+EstimateReport explain_classic(const EstimateRequest& request) {
+  const classic::Config defaults;
+  const auto [tile_m, tile_n, tile_k] =
+      request.tile.value_or(std::array{defaults.tile_m, defaults.tile_n, defaults.tile_k});
+  const classic::Config config{tile_m,
+                               tile_n,
+                               tile_k,
+                               request.split_k.value_or(defaults.split_k),
+                               request.warps.value_or(defaults.warps),
+                               request.stages.value_or(defaults.stages)};
+  const classic::Gpu gpu = classic::gpu(request.gpu);
+  const classic::Estimate terms = classic::estimate(gpu, request.problem, config);
+  auto [text, json] =
+      opening(request, "classic",
+              fmt::format("tile {}x{}x{}, split-K {}, {} warps, {} stages", tile_m, tile_n, tile_k,
+                          config.split_k, config.warps, config.stages),
+              terms.time_us, terms.compute_us >= terms.load_us ? "compute" : "memory",
+              {{"compute", terms.compute_us}, {"load", terms.load_us}, {"store", terms.store_us}});
+  text += "\nThe time is max(compute, load) + store.\n";
+  // The original prunes in a separate step, so a config that it drops still has a time.
+  if (const auto reason = classic::misfit(gpu, request.problem.dtype, config)) {
+    text += "Its pruning would drop this config: " + *reason + ".\n";
+    json["pruned"] = *reason;
+  }
+  return {text, json.dump(2) + '\n'};
+}
+
+}  // namespace warpwright
