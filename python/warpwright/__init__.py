@@ -4,14 +4,18 @@ from warpwright import classic
 from warpwright._core import __version__, stats
 from warpwright._linear import linear
 from warpwright._matmul import matmul
+from warpwright._models.accelerate import accelerate, restore, summary
 from warpwright._settings import options, tuning
 
 __all__ = [
     "__version__",
+    "accelerate",
     "classic",
     "linear",
     "matmul",
     "options",
+    "restore",
     "stats",
+    "summary",
     "tuning",
 ]
