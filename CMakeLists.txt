@@ -37,6 +37,7 @@ warpwright_layer(gpu ww_base ${CMAKE_DL_LIBS})
 warpwright_layer(workload ww_base ZLIB::ZLIB)
 warpwright_layer(model ww_base)
 warpwright_layer(report ww_model)
+warpwright_layer(bench ww_report ww_gpu ww_workload)
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cuh kernels/*.hpp)
 set(embedded "${PROJECT_BINARY_DIR}/generated/embedded_kernels.inc")
