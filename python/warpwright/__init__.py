@@ -1,6 +1,6 @@
 """Faster matrix products for LLMs on Hopper GPUs. Importing compiles nothing and needs no GPU."""
 
-from warpwright import classic
+from warpwright import _checks, classic
 from warpwright._core import __version__, stats
 from warpwright._linear import linear
 from warpwright._matmul import matmul
@@ -19,3 +19,5 @@ __all__ = [
     "summary",
     "tuning",
 ]
+
+_checks.warn_of_old_cuda()

@@ -1,5 +1,6 @@
 """Argument checks that `linear` and `matmul` share. Each raises ValueError and names the values."""
 
+import warnings
 from collections.abc import Collection
 
 import torch
@@ -49,3 +50,14 @@ def _cuda_advice() -> str:
     if not torch.cuda.is_available():
         return ", and PyTorch sees no GPU: install NVIDIA's driver, release 580 or later"
     return ""
+
+
+def warn_of_old_cuda() -> None:
+    """The library may still find a CUDA 13 toolkit, so this is not an error."""
+    version = torch.version.cuda
+    if version is not None and int(version.split(".")[0]) < 13:
+        warnings.warn(
+            f"this PyTorch is built for CUDA {version}, and warpwright needs the NVRTC and cuBLASLt of "
+            "CUDA 13: install a PyTorch built for CUDA 13",
+            stacklevel=2,
+        )

@@ -1,0 +1,71 @@
+"""What a new process does."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SERVE = """
+import json, torch, warpwright as ww
+x, weight = (torch.randn(rows, 512, device="cuda", dtype=torch.bfloat16) for rows in (48, 1280))
+error = ww.linear(x, weight, activation="relu").double() - (x.double() @ weight.double().T).relu()
+assert error.abs().max() < 0.5
+print(json.dumps(ww.stats()))
+"""
+
+
+def run(*command, **variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_importing_needs_no_gpu_and_warns_of_a_cuda_12_pytorch():
+    code = """
+import torch
+torch.version.cuda = "12.8"
+import warpwright
+assert not torch.cuda.is_initialized() and not any(warpwright.stats().values())
+"""
+    assert "built for CUDA 12.8" in run(sys.executable, "-c", code, CUDA_VISIBLE_DEVICES="").stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+def test_record_a_run_tune_offline_and_serve_without_compiling(tmp_path):
+    store, misses = tmp_path / "store", tmp_path / "misses"
+
+    def serve(**variables):
+        done = run(
+            sys.executable,
+            "-c",
+            SERVE,
+            WARPWRIGHT_STORE=store,
+            XDG_CACHE_HOME=tmp_path / "empty",
+            **variables,
+        )
+        return {name: count for name, count in json.loads(done.stdout).items() if count}
+
+    assert serve(WARPWRIGHT_MISSES=misses) == {"misses": 1}
+    program = os.environ.get("WARPWRIGHT_CLI", Path(__file__).parents[2] / "build" / "warpwright")
+    run(program, "tune", misses, WARPWRIGHT_STORE=store)
+    before = sorted(store.rglob("*"))
+    assert serve() == {"hits": 1}
+    assert sorted(store.rglob("*")) == before
+
+
+@pytest.mark.gpu
+def test_the_first_call_may_come_from_autograds_thread():
+    code = """
+import torch, warpwright as ww
+x = torch.ones(64, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+y = x.view(64, 64)
+y.register_hook(lambda grad: ww.matmul(grad, grad))
+y.backward(x.detach())
+print(x.grad.unique().tolist())
+"""
+    assert run(sys.executable, "-c", code).stdout == "[64.0]\n"
