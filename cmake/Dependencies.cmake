@@ -1,8 +1,12 @@
-# Installed packages are taken first; pinned releases are downloaded otherwise.
+# Each library is taken from the first place that has it: an installed package, its pinned release on GitHub, or
+# the distribution's package unpacked into the build folder.
 include(FetchContent)
 
 find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
+find_package(ZLIB QUIET)
+if(NOT ZLIB_FOUND)
+  message(FATAL_ERROR "zlib's headers were not found: install zlib1g-dev or zlib-devel.")
+endif()
 
 # Only the toolkit's headers are needed to build: the driver, NVRTC and cuBLASLt are loaded at run time.
 find_package(CUDAToolkit 13.0 QUIET)
@@ -10,17 +14,60 @@ if(NOT CUDAToolkit_FOUND)
   message(FATAL_ERROR "The CUDA 13 toolkit was not found: install it, or set CUDAToolkit_ROOT to its folder.")
 endif()
 
-FetchContent_Declare(fmt GIT_REPOSITORY https://github.com/fmtlib/fmt GIT_TAG 9.1.0 FIND_PACKAGE_ARGS 9)
-FetchContent_Declare(CLI11 GIT_REPOSITORY https://github.com/CLIUtils/CLI11 GIT_TAG v2.1.2 FIND_PACKAGE_ARGS)
-FetchContent_Declare(nlohmann_json GIT_REPOSITORY https://github.com/nlohmann/json GIT_TAG v3.11.2
-                     FIND_PACKAGE_ARGS 3.11)
-FetchContent_MakeAvailable(fmt CLI11 nlohmann_json)
+set(WARPWRIGHT_UNPACKED "${PROJECT_BINARY_DIR}/_deps/unpacked")
+list(APPEND CMAKE_PREFIX_PATH "${WARPWRIGHT_UNPACKED}/usr")
+
+# Needs no root, since apt keeps its lists in the build folder too.
+function(warpwright_unpack)
+  set(state "${PROJECT_BINARY_DIR}/_deps/apt")
+  set(apt apt-get -qq "-oDir::State::Lists=${state}/lists" "-oDir::Cache=${state}/cache" -oDebug::NoLocking=1)
+  file(MAKE_DIRECTORY "${state}/lists/partial" "${state}/cache/archives/partial" "${WARPWRIGHT_UNPACKED}")
+  file(GLOB indexes "${state}/lists/*Packages*")
+  if(NOT indexes)
+    execute_process(COMMAND ${apt} update ERROR_QUIET)
+  endif()
+  execute_process(COMMAND ${apt} download ${ARGN} WORKING_DIRECTORY "${state}" ERROR_QUIET)
+  file(GLOB archives "${state}/*.deb")
+  foreach(archive IN LISTS archives)
+    execute_process(COMMAND dpkg-deb --extract "${archive}" "${WARPWRIGHT_UNPACKED}")
+    file(REMOVE "${archive}")
+  endforeach()
+endfunction()
+
+# warpwright_require(<package> <least version> <GitHub repository> <tag> <Debian packages>...)
+function(warpwright_require package version repository tag)
+  find_package(${package} ${version} CONFIG QUIET GLOBAL)
+  if(${package}_FOUND)
+    return()
+  endif()
+  set(url "https://github.com/${repository}")
+  string(TOLOWER "${package}-src" downloaded)
+  set(unreachable 0)
+  if(NOT EXISTS "${FETCHCONTENT_BASE_DIR}/${downloaded}/CMakeLists.txt")
+    execute_process(COMMAND git ls-remote "${url}" HEAD TIMEOUT 20 RESULT_VARIABLE unreachable OUTPUT_QUIET ERROR_QUIET)
+  endif()
+  if(NOT unreachable)
+    FetchContent_Declare(${package} GIT_REPOSITORY "${url}" GIT_TAG ${tag} UPDATE_DISCONNECTED ON)
+    FetchContent_MakeAvailable(${package})
+    FetchContent_GetProperties(${package} SOURCE_DIR folder)
+    set_property(DIRECTORY "${folder}" PROPERTY EXCLUDE_FROM_ALL ON)  # so that it installs nothing
+    return()
+  endif()
+  message(STATUS "GitHub is out of reach: unpacking the distribution's ${package} instead")
+  warpwright_unpack(${ARGN})
+  find_package(${package} ${version} CONFIG QUIET GLOBAL)
+  if(NOT ${package}_FOUND)
+    list(GET ARGN 0 advice)
+    message(FATAL_ERROR "${package} was not found and could not be downloaded: install ${advice}.")
+  endif()
+endfunction()
+
+warpwright_require(fmt 9 fmtlib/fmt 9.1.0 libfmt-dev "?reverse-depends(?exact-name(libfmt-dev))")
+warpwright_require(CLI11 2.1 CLIUtils/CLI11 v2.1.2 libcli11-dev)
+warpwright_require(nlohmann_json 3.11 nlohmann/json v3.11.2 nlohmann-json3-dev)
 set(WARPWRIGHT_FMT fmt::fmt)
 
 if(WARPWRIGHT_TESTS)
-  FetchContent_Declare(GTest GIT_REPOSITORY https://github.com/google/googletest GIT_TAG release-1.12.1
-                       FIND_PACKAGE_ARGS)
-  FetchContent_Declare(rapidcheck GIT_REPOSITORY https://github.com/emil-e/rapidcheck GIT_TAG 08b5058
-                       FIND_PACKAGE_ARGS)
-  FetchContent_MakeAvailable(GTest rapidcheck)
+  warpwright_require(GTest 1.11 google/googletest release-1.12.1 libgmock-dev libgtest-dev)
+  warpwright_require(rapidcheck "" emil-e/rapidcheck 08b5058 librapidcheck-dev)
 endif()

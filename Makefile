@@ -1,0 +1,73 @@
+# Every target does its own set-up. docs/install.md describes them and these settings.
+BUILD ?= build
+VENV ?= .venv
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+BIN := $(abspath $(VENV))/bin
+CONFIGURE := cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+COMPILE := cmake --build $(BUILD) --parallel $(JOBS)
+PYTEST := WARPWRIGHT_CLI=$(abspath $(BUILD))/warpwright PYTHONPATH=$(abspath $(BUILD))/python $(BIN)/python -m pytest -q
+CPP_FILES = $(shell find cli examples include kernels python src tests tools -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
+
+# CMake reads these only when it first configures a folder.
+export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+
+.PHONY: run test test-gpu all program lint format wheel toolchain clean
+.NOTPARALLEL:
+
+run: program
+	$(BUILD)/warpwright tune llama-3.1-8b
+
+test: all
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	$(PYTEST)
+
+# One test at a time, since some of them time kernels or fill the card.
+test-gpu: all
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("No GPU was found: make test runs the rest.")'
+	ctest --test-dir $(BUILD) --output-on-failure
+	$(PYTEST)
+
+program: toolchain
+	$(CONFIGURE) -DWARPWRIGHT_TESTS=OFF -DWARPWRIGHT_PYTHON=OFF
+	$(COMPILE) --target warpwright_cli
+
+all: toolchain $(VENV)/test.done
+	$(CONFIGURE) -DWARPWRIGHT_TESTS=ON -DWARPWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+	$(COMPILE)
+
+lint: all $(VENV)/lint.done
+	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/run-clang-tidy.py -quiet -hide-progress -j $(JOBS) -p $(BUILD) -clang-tidy-binary $(BIN)/clang-tidy \
+	  '^(?!.*/(_deps|site-packages)/)'
+
+format: $(VENV)/lint.done
+	$(BIN)/clang-format -i $(CPP_FILES)
+	$(BIN)/ruff format
+
+wheel: toolchain $(BIN)/python
+	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist --config-settings build-dir=$(BUILD)/wheel .
+
+toolchain:
+	@command -v cmake >/dev/null || { echo "CMake was not found: install version 3.24 or later." >&2; exit 1; }
+	@command -v $(firstword $(CXX)) >/dev/null || { echo "No C++ compiler was found: install g++ 12 or later." >&2; exit 1; }
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' 2>/dev/null || \
+	  { echo "Python 3.10 or later, with its venv module, was not found: install it, or set PYTHON." >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+# One dependency group of pyproject.toml.
+$(VENV)/%.done: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(BIN)/python -m pip install --quiet --no-compile --group $*
+	touch $@
+
+clean:
+	rm -rf $(BUILD) dist
