@@ -1,0 +1,43 @@
+"""The manual's examples."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import transformers
+
+ROOT = Path(__file__).parents[2]
+
+
+def code_blocks(page, language):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    assert blocks
+    return blocks
+
+
+def test_the_python_page_runs(device, launches, capsys):
+    before = launches()
+    exec("\n".join(code_blocks("docs/python.md", "python")).replace('"cuda"', repr(device)), {})
+    assert capsys.readouterr().out.startswith("2 served: 0, 2\n")
+    assert launches() > before
+
+
+def test_the_cpp_page_quotes_the_example():
+    example = " ".join((ROOT / "examples/cpp/linear.cpp").read_text().split())
+    for line in code_blocks("docs/cpp.md", "cpp")[0].splitlines():
+        assert line.strip() in example
+
+
+def test_the_model_example_runs(monkeypatch, capsys):
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        transformers.AutoConfig.from_pretrained(model)
+    except OSError as error:
+        pytest.skip(f"{model} cannot be loaded: {error}")
+    monkeypatch.setattr(sys, "argv", ["example", "--model", model])
+    runpy.run_path(str(ROOT / "examples/accelerate_model.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert "30 q, k and v fused" in output
+    assert "Paris" in output
