@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-import triton
+import triton  # type: ignore[import-untyped]
 
 import run_folder
 import triton_matmul

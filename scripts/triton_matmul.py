@@ -1,7 +1,8 @@
 """Two plain Triton products to stand beside ours: a block for each tile, and a persistent one."""
 
+# mypy: disable-error-code="import-untyped, untyped-decorator"
+
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import triton
@@ -27,16 +28,16 @@ TILINGS = (Tiling(128, 256, 64, 8, 3), Tiling(128, 128, 64, 4, 4), Tiling(64, 25
 
 @triton.jit
 def _product(
-    a: Any,
-    b: Any,
-    d: Any,
-    m: Any,
-    n: Any,
-    k: Any,
-    a_row_stride: Any,
-    a_depth_stride: Any,
-    b_depth_stride: Any,
-    b_column_stride: Any,
+    a: tl.tensor,
+    b: tl.tensor,
+    d: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    a_row_stride: tl.tensor,
+    a_depth_stride: tl.tensor,
+    b_depth_stride: tl.tensor,
+    b_column_stride: tl.tensor,
     tile_m: tl.constexpr,
     tile_n: tl.constexpr,
     tile_k: tl.constexpr,
@@ -46,8 +47,8 @@ def _product(
     operands = (a, b, d, m, n, k, a_row_stride, a_depth_stride, b_depth_stride, b_column_stride)
     if persistent:
         tiles = tl.cdiv(m, tile_m) * tl.cdiv(n, tile_n)
-        # Flattening lets the loads of a block's next tile start during the store of its last.
-        for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
+        # Not flattened: Triton 3.6 then stops pipelining these loads.
+        for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0)):
             _one_tile(tile, operands, tile_m, tile_n, tile_k, group_m)
     else:
         _one_tile(tl.program_id(0), operands, tile_m, tile_n, tile_k, group_m)
@@ -55,8 +56,8 @@ def _product(
 
 @triton.jit
 def _one_tile(
-    tile: Any,
-    operands: Any,
+    tile: tl.tensor,
+    operands: tl.tuple,
     tile_m: tl.constexpr,
     tile_n: tl.constexpr,
     tile_k: tl.constexpr,

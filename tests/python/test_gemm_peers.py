@@ -7,6 +7,7 @@ import torch
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 PROBLEM = {"m": 1200, "n": 264, "k": 136, "batch": 1, "dtype": "bf16", "layout": "nt"}
 
+
 @pytest.fixture
 def peers(monkeypatch):
     pytest.importorskip("triton")
