@@ -15,9 +15,18 @@ int attribute(CUfunction function, CUfunction_attribute which) {
   return value;
 }
 
+struct Registry {
+  std::mutex mutex;
+  std::map<std::pair<int, std::string>, CUfunction> loaded;  // by device and fingerprint
+};
+
+Registry& registry() {
+  static Registry instance;
+  return instance;
+}
+
 CUfunction load(const Device& device, const KernelSource& source) {
-  static std::mutex mutex;
-  static std::map<std::pair<int, std::string>, CUfunction> loaded;
+  auto& [mutex, loaded] = registry();
   const std::pair key(device.ordinal, source_fingerprint(source));
   std::unique_lock lock(mutex);
   if (const auto found = loaded.find(key); found != loaded.end()) return found->second;
@@ -92,5 +101,13 @@ int Kernel::resident_clusters(const LaunchShape& shape) const {
 }
 
 int Kernel::registers() const { return attribute(function_, CU_FUNC_ATTRIBUTE_NUM_REGS); }
+
+bool is_compiled(const Device& device, const KernelSource& source) {
+  {
+    const std::scoped_lock lock(registry().mutex);
+    if (registry().loaded.contains({device.ordinal, source_fingerprint(source)})) return true;
+  }
+  return find_cubin(source).has_value();
+}
 
 }  // namespace warpwright::gpu

@@ -43,4 +43,7 @@ class Kernel {
   CUfunc_st* function_;
 };
 
+// Whether making that Kernel would need no compiling.
+bool is_compiled(const Device& device, const KernelSource& source);
+
 }  // namespace warpwright::gpu

@@ -1,0 +1,36 @@
+// The activations, in fp32.
+#pragma once
+
+#include "kernels/gemm/spec.hpp"
+
+namespace warpwright::gemm {
+
+// value * sigmoid(argument). Unlike the tanh instruction, this keeps its relative accuracy in the negative
+// tail.
+WW_DEVICE float times_sigmoid(float value, float argument) {
+  constexpr float kLog2E = 1.4426950409F;
+  float power;
+  float sigmoid;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(-kLog2E * argument));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1.0F + power));
+  return value * sigmoid;
+}
+
+// For swiglu, this is the gate's factor.
+WW_DEVICE float activate(Nonlinearity nonlinearity, float x) {
+  switch (nonlinearity) {
+    case Nonlinearity::relu:
+      return x < 0.0F ? 0.0F : x;  // keeps a NaN
+    case Nonlinearity::gelu:
+      return 0.5F * x * (1.0F + erff(x * 0.7071067812F));
+    case Nonlinearity::gelu_tanh:  // (1 + tanh(u)) / 2 = sigmoid(2 u)
+      return times_sigmoid(x, x * (1.5957691216F + 0.0713548163F * x * x));
+    case Nonlinearity::silu:
+    case Nonlinearity::swiglu:
+      return times_sigmoid(x, x);
+    default:
+      return x;
+  }
+}
+
+}  // namespace warpwright::gemm

@@ -1,0 +1,123 @@
+// One block's place in the grid and its shared memory: what producer and consumers both know.
+#pragma once
+
+#include "kernels/gemm/params.hpp"
+#include "kernels/gemm/spec.hpp"
+#include "kernels/ptx/sync.cuh"
+
+namespace warpwright::gemm {
+
+struct Tile {
+  int batch;
+  int m, m_end;  // rows of D
+  int n, n_end;  // columns of D
+  int part;      // of B
+  int b_row;     // within that part
+};
+
+// A place in the ring of stages. The parity flips on each lap.
+template <int kStages>
+struct RingPosition {
+  int stage = 0;
+  u32 parity = 0;
+
+  WW_DEVICE void advance() {
+    if (++stage == kStages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+
+  WW_DEVICE void skip(int steps) {
+    parity ^= (stage + steps) / kStages & 1;
+    stage = (stage + steps) % kStages;
+  }
+};
+
+template <KernelSpec kSpec>
+struct Block {
+  static constexpr Tiling kT = kSpec.tiling;
+  static constexpr Operands kO = kSpec.operands;
+  static constexpr Geometry kG = geometry_of(kSpec);
+  using Position = RingPosition<kT.stages>;
+  using Sums = float[kG.blocks][kT.cols / 2];
+
+  const GemmParams& params;
+  u32 smem;
+  int worker;
+  u32 rank;  // in the cluster: along M fastest, then N, then K
+
+  WW_DEVICE Block(const GemmParams& launch, u32 shared) : params(launch), smem(shared) {
+    // A stream-K worker waits for later workers. Counting from the end makes those the earlier blocks, which
+    // are already running however few SMs are free.
+    const int cluster_index = blockIdx.x / kG.cluster;
+    worker = kT.stream_k ? params.schedule.workers - 1 - cluster_index : cluster_index;
+    rank = blockIdx.x % kG.cluster;
+  }
+
+  WW_DEVICE int m_rank() const { return rank % kT.cluster_m; }
+  WW_DEVICE int n_rank() const { return rank / kT.cluster_m % kT.cluster_n; }
+  WW_DEVICE int k_rank() const { return kT.cluster_k == 1 ? 0 : rank / kG.multicast; }
+
+  WW_DEVICE u32 a_tile(int stage) const { return smem + stage * kG.stage_bytes; }
+  WW_DEVICE u32 b_tile(int stage) const { return a_tile(stage) + kG.a_bytes; }
+  WW_DEVICE u32 stage_full(int stage) const { return smem + kG.barrier_offset + 8 * stage; }
+  WW_DEVICE u32 stage_empty(int stage) const { return stage_full(kT.stages + stage); }
+  // A consumer's own barrier: its turn under pingpong, or its inbox under a K split.
+  WW_DEVICE u32 consumer_barrier(int consumer) const { return stage_full(2 * kT.stages + consumer); }
+
+  WW_DEVICE PieceWalk pieces() const {
+    return {params.schedule, worker, kT.stream_k, k_rank(), kT.cluster_k};
+  }
+
+  // A patch may hang over the edge. The spare blocks then get tiles that load zeros and store nothing.
+  WW_DEVICE Tile tile(int patch_index) const {
+    const Patch patch = params.schedule.order.at(patch_index);
+    const int m = (patch.m * kT.cluster_m + m_rank()) * kG.tile_m;
+    const int across = patch.n * kT.cluster_n + n_rank();
+    const int part = (across >= params.part_first_tile[1]) + (across >= params.part_first_tile[2]);
+    const int b_row = (across - params.part_first_tile[part]) * kG.out_n;
+    const int n = params.part_first_column[part] + b_row;
+    return {patch.batch,
+            m,
+            lesser(m + kG.tile_m, params.m),
+            n,
+            lesser(n + kG.out_n, params.part_first_column[part + 1]),
+            part,
+            b_row};
+  }
+
+  WW_DEVICE void init_barriers() const {
+#pragma unroll
+    for (int stage = 0; stage < kT.stages; ++stage) {
+      ptx::mbarrier_init(stage_full(stage), 1);
+      ptx::mbarrier_init(stage_empty(stage), kG.sharers * kG.multicast);
+    }
+#pragma unroll
+    for (int consumer = 0; consumer < kT.consumers; ++consumer) {
+      ptx::mbarrier_init(consumer_barrier(consumer), kT.pingpong ? 4 : 1);
+    }
+    ptx::fence_mbarrier_init();
+  }
+};
+
+// One thread of a consumer warpgroup.
+struct ConsumerThread {
+  int consumer;
+  int warp;    // 0 to 3
+  int thread;  // 0 to 127
+
+  // True in one thread of the warpgroup, always the same.
+  WW_DEVICE bool leads() const { return warp == 0 && ptx::elect_one(); }
+  WW_DEVICE int lane() const { return thread % 32; }
+  WW_DEVICE void sync_warpgroup() const { ptx::named_barrier(2 + consumer, kWarpgroup); }
+};
+
+// Consumers that share a tile take its blocks of 64 rows in turn. Under swapped swiglu that gives each of
+// them a block of gates and the matching block of up projections.
+template <class B>
+WW_DEVICE int first_row(int consumer, int row_block) {
+  return kMmaRows * (row_block * B::kG.sharers + (B::kG.sharers == 1 ? 0 : consumer));
+}
+
+}  // namespace warpwright::gemm

@@ -1,0 +1,143 @@
+// Gets a finished tile into global memory, after one rounding.
+#pragma once
+
+#include "kernels/gemm/fragment.cuh"
+
+namespace warpwright::gemm {
+
+template <class B>
+class Epilogue {
+  static constexpr Tiling kT = B::kT;
+  static constexpr Geometry kG = B::kG;
+  static constexpr int kFirstHeld = kG.chunks - kG.held_chunks;
+  using Chunk = u32[16];  // packed pairs
+
+ public:
+  WW_DEVICE Epilogue(const B& block, ConsumerThread me) : block_(block), me_(me), split_(block, me) {
+    if (kT.store != Store::direct && me.leads()) {
+      if (kG.out_groups >= 8) ptx::prefetch_tensor_map(&block.params.d);
+      if (kG.out_groups % 8 != 0) ptx::prefetch_tensor_map(&block.params.d_edge);
+    }
+  }
+
+  WW_DEVICE void write(typename B::Sums& sums, const Tile& tile) {
+    const Fragment<B> fragment(block_.params, tile, me_, sums);
+    send_all_held();
+    fragment.finish();
+    if constexpr (kT.store == Store::direct) {
+      fragment.store([&](int block, int group) { return split_.owns(split_.unit_of(block, group)); });
+    } else {
+      origin_ = {tile.n, tile.m, tile.batch};
+#pragma unroll
+      for (int chunk = 0; chunk < kG.chunks; ++chunk) {
+        if (chunk >= kFirstHeld) {
+          pack(held_[chunk - kFirstHeld], fragment, chunk);
+        } else if (split_.owns(chunk)) {
+          Chunk packed;
+          pack(packed, fragment, chunk);
+          send(chunk, [&](u32 buffer) { stage(buffer, packed, chunk); });
+        }
+      }
+      next_held_ = kFirstHeld;
+    }
+  }
+
+  // Sends one of the chunks that the last tile left in registers, if any is left.
+  WW_DEVICE void send_one_held() {
+    if (kG.held_chunks == 0 || next_held_ == kG.chunks) return;
+    send(next_held_, [&](u32 buffer) { stage_held<kFirstHeld>(buffer); });
+    ++next_held_;
+  }
+
+  // Shared memory must outlive the copy engine's reads of it.
+  WW_DEVICE void drain() {
+    send_all_held();
+    if (kT.store != Store::direct && me_.leads()) ptx::tma_store_wait_read<0>();
+  }
+
+ private:
+  WW_DEVICE static int groups_in(int chunk) {
+    return lesser(8, kG.out_groups - chunk % kG.chunks_across * 8);
+  }
+
+  // Registers cannot be indexed at run time, and the compiler would turn a loop of these tests into an index.
+  template <int kChunk>
+  WW_DEVICE void stage_held(u32 buffer) const {
+    if constexpr (kChunk < kG.chunks) {
+      if (kChunk + 1 == kG.chunks || next_held_ == kChunk)
+        return stage(buffer, held_[kChunk - kFirstHeld], kChunk);
+      stage_held<kChunk + 1>(buffer);
+    }
+  }
+
+  WW_DEVICE void send_all_held() {
+#pragma unroll 1
+    while (kG.held_chunks > 0 && next_held_ < kG.chunks) send_one_held();
+  }
+
+  WW_DEVICE static void pack(Chunk& packed, const Fragment<B>& fragment, int chunk) {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      if (i >= 2 * groups_in(chunk)) continue;
+      packed[i] = fragment.packed(chunk / kG.chunks_across * 2 + i % 2, chunk % kG.chunks_across * 8 + i / 2);
+    }
+  }
+
+  // Lays a chunk out as its tensor map expects: in swizzled rows of 128 bytes, except that a narrower chunk
+  // of an unswapped tile is packed plainly.
+  WW_DEVICE void stage(u32 buffer, const Chunk& packed, int chunk) const {
+    const int groups = groups_in(chunk);
+    const int lane = me_.lane();
+    const int row = kT.swapped ? lane % 8 + lane / 16 * 8 : 16 * me_.warp + lane % 16;
+    const int column_bytes = kT.swapped ? 32 * me_.warp + 2 * (lane & 8) : lane / 16 * 16;
+    const u32 swizzled = ptx::swizzle_128(row * kSlabRowBytes + column_bytes);
+#pragma unroll
+    for (int group = 0; group < 8; group += 2) {
+      if (group >= groups) continue;
+      u32 offset = swizzled + group * 8 * kSlabRowBytes;
+      if (!kT.swapped)
+        offset = groups == 8 ? swizzled ^ 16 * group : (row * groups + group) * 16 + column_bytes;
+      const u32* pairs = packed + 2 * group;
+      if (group + 1 < groups) {
+        ptx::store_matrices<kT.swapped>(buffer + offset, pairs[0], pairs[1], pairs[2], pairs[3]);
+      } else {
+        ptx::store_matrices<kT.swapped>(buffer + offset, pairs[0], pairs[1]);
+      }
+    }
+  }
+
+  template <class Fill>
+  WW_DEVICE void send(int chunk, Fill fill) {
+    u32 buffer = block_.smem + kG.staging_offset;
+    if constexpr (kG.staging_in_ring) {
+      buffer += (me_.consumer * kG.chunks + chunk) * kChunkBytes;
+    } else {
+      buffer += (me_.consumer * kT.staging + next_buffer_) * kChunkBytes;
+      next_buffer_ = next_buffer_ + 1 == kT.staging ? 0 : next_buffer_ + 1;
+      if (me_.leads()) ptx::tma_store_wait_read<kT.staging - 1>();  // the buffer's last chunk has left
+      me_.sync_warpgroup();
+    }
+    fill(buffer);
+    ptx::fence_proxy_async();  // the copy engine reads this next, and would not see ordinary stores
+    me_.sync_warpgroup();
+    if (me_.leads()) {
+      const int row = first_row<B>(me_.consumer, chunk / kG.chunks_across);
+      const int col = chunk % kG.chunks_across * 64;
+      const TensorMap* map = groups_in(chunk) == 8 ? &block_.params.d : &block_.params.d_edge;
+      ptx::tma_store(map,
+                     {origin_.x + (kT.swapped ? row : col), origin_.y + (kT.swapped ? col : row), origin_.z},
+                     buffer);
+      ptx::tma_store_commit();
+    }
+  }
+
+  const B& block_;
+  ConsumerThread me_;
+  ClusterReduction<B> split_;
+  Chunk held_[greater(1, kG.held_chunks)];
+  int next_held_ = kG.chunks;
+  int next_buffer_ = 0;
+  ptx::BoxOrigin origin_;
+};
+
+}  // namespace warpwright::gemm

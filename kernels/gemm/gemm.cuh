@@ -1,0 +1,95 @@
+// D = activation(alpha A B + bias) + beta C on Hopper's tensor cores.
+//
+// A block has one to three consumer warpgroups and, after them, a producer. The producer walks the block's
+// pieces (schedule.hpp) and has the copy engine fill a ring of stages with tiles of A and B. The consumers
+// walk the same pieces, multiply out of the ring, add up a divided K and write the tile. Each stage has a
+// barrier that says it is full, and one that says every consumer, in every block that shares its loads, is
+// done with it.
+//
+// Every schedule is this one kernel under another KernelSpec and Schedule.
+#pragma once
+
+#include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/main_loop.cuh"
+#include "kernels/gemm/producer.cuh"
+
+namespace warpwright::gemm {
+
+// All threads of a block that divides K with others call this after the main loop.
+template <class B>
+WW_DEVICE void await_inboxes() {
+  if constexpr (B::kG.multicast == 1) ptx::cluster_wait();  // put off since the start: the barriers are ready
+  if constexpr (B::kG.inbox_in_ring) {
+    ptx::cluster_arrive_relaxed();  // this thread is done with its ring
+    ptx::cluster_wait();
+  }
+}
+
+template <class B>
+WW_DEVICE void consume(const B& block, ConsumerThread me) {
+  constexpr Tiling kT = B::kT;
+  MainLoop<B> main_loop(block, me);
+  Epilogue<B> epilogue(block, me);
+  PieceWalk pieces = block.pieces();
+  ptx::wait_for_prior_grids();
+
+  Piece piece;
+  for (int turn = 0; pieces.next(piece); turn ^= 1) {
+    if (kT.pingpong && turn != me.consumer) {
+      main_loop.skip(piece);
+      continue;
+    }
+    typename B::Sums sums;
+    main_loop.multiply(sums, piece, [&] { epilogue.send_one_held(); });
+
+    if constexpr (kT.stream_k) {
+      const WorkspaceReduction<B> reduction(block, me);
+      if (piece.first_step > 0) {
+        reduction.hand_over(sums);
+        continue;
+      }
+      if (piece.end_step < block.params.schedule.steps) reduction.collect(sums, piece);
+    }
+    if constexpr (kT.cluster_k > 1) {
+      await_inboxes<B>();
+      ClusterReduction<B>(block, me).add_up(sums);
+    }
+    // The ring is only drained once every consumer has left the main loop.
+    if constexpr (B::kG.staging_in_ring && !B::kG.inbox_in_ring)
+      ptx::named_barrier(1, kT.consumers * kWarpgroup);
+    epilogue.write(sums, block.tile(piece.patch));
+    if constexpr (kT.cluster_k > 1 || B::kG.staging_in_ring) break;  // these blocks get one tile
+  }
+  epilogue.drain();
+}
+
+template <KernelSpec kSpec>
+WW_DEVICE void run_block(const GemmParams& params) {
+  using B = Block<kSpec>;
+  constexpr Geometry kG = B::kG;
+  extern __shared__ __align__(1024) u8 shared[];
+  const B block(params, ptx::shared_address(shared));
+
+  // The shuffle tells the compiler that these are the same across a warp, which keeps descriptors in uniform
+  // registers.
+  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0) & 15;
+  const int warpgroup = B::kT.consumers == 1 ? warp >= 4 : warp / 4;
+  const bool produces = warp == 4 * B::kT.consumers;
+  if (produces && ptx::elect_one()) Producer<B>(block).warm_caches();
+  if (warp == 0 && ptx::elect_one()) block.init_barriers();
+  __syncthreads();
+  if constexpr (kG.cluster > 1) ptx::cluster_arrive_relaxed();
+  if constexpr (kG.multicast > 1) ptx::cluster_wait();  // nothing may signal a barrier that is not ready
+
+  if (warpgroup == B::kT.consumers) {
+    if constexpr (kG.entry_registers > 0) ptx::shrink_registers<kG.producer_registers>();
+    if (produces && ptx::elect_one()) Producer<B>(block).run();
+    __syncwarp();
+    if constexpr (B::kT.cluster_k > 1) await_inboxes<B>();
+  } else {
+    if constexpr (kG.entry_registers > 0) ptx::grow_registers<kG.consumer_registers>();
+    consume(block, {warpgroup, warp % 4, static_cast<int>(threadIdx.x % kWarpgroup)});
+  }
+}
+
+}  // namespace warpwright::gemm

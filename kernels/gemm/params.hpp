@@ -1,0 +1,43 @@
+// What one launch of a GEMM kernel is told. Shared with the host.
+#pragma once
+
+#include "kernels/gemm/schedule.hpp"
+
+namespace warpwright::gemm {
+
+constexpr int kMaxParts = 3;
+
+// An output or addend in global memory. Strides count elements.
+struct Matrix {
+  void* data;
+  i64 row_stride, batch_stride;
+};
+
+struct GemmParams {
+  TensorMap a;
+  TensorMap b[kMaxParts];  // B's parts; under swiglu, the gate and the up weights
+  TensorMap d;             // for whole chunks
+  TensorMap d_edge;        // for the narrower last chunk of a tile
+
+  Schedule schedule;
+  int m;
+  int part_first_tile[kMaxParts];  // along N; no tile straddles two parts
+  int part_first_column[kMaxParts + 1];
+  int a_batch_step, b_batch_step;  // 0 repeats one matrix
+
+  bool evict_b;
+  int prefetch_steps;  // of B, into the L2, while the previous kernel is still running
+  bool early_release;  // let the next kernel in at the start, not after the last load
+
+  Matrix out, addend;  // no addend: null
+  const void* bias;
+  float alpha, beta;
+
+  // Stream-K. A flag is raised by writing the ticket, which is new for each launch and never 0, and is
+  // cleared by its reader. So the workspace need not be zeroed, and a graph can replay the launch.
+  u64* flags;
+  void* partials;
+  u64 ticket;
+};
+
+}  // namespace warpwright::gemm

@@ -1,0 +1,157 @@
+// Everything that one GEMM kernel is compiled from, and what follows from it. Shared with the host.
+//
+// A tile is described as the tensor cores see it: `rows` of one operand, taken 64 at a time, against `cols`
+// of the other. Plainly the rows come from A (along M) and the columns from B (along N). Swapped, it is the
+// other way round and the tile is stored transposed.
+#pragma once
+
+#include "kernels/ptx/types.hpp"
+
+namespace warpwright::gemm {
+
+enum class Nonlinearity : u8 { none, relu, gelu, gelu_tanh, silu, swiglu };
+
+enum class Store : u8 {
+  direct,      // from registers; takes any stride and fp32, and has the least latency
+  staged,      // through shared memory and the copy engine
+  overlapped,  // staged, but held in spare registers and sent during the next tile's main loop
+};
+
+// The choices that the tuner makes and the compiler must know.
+struct Tiling {
+  int rows = 128;  // a multiple of 64 for each consumer, or a multiple of 8 under 64
+  int cols = 256;  // a multiple of 8
+  int depth = 64;  // of K in one stage: 64, 128 or 256
+  int stages = 4;
+  int consumers = 2;      // warpgroups
+  bool pingpong = false;  // consumers take whole tiles in turn, instead of sharing each tile's rows
+  bool swapped = false;
+  int cluster_m = 1;      // blocks along M that share their loads of B
+  int cluster_n = 1;      // blocks along N that share their loads of A
+  int cluster_k = 1;      // blocks that divide K and add up through shared memory
+  bool stream_k = false;  // workers may divide a tile's K and add up through the workspace
+  Store store = Store::overlapped;
+  int staging = 2;  // chunk buffers for each consumer; 0 reuses the drained ring, so one tile for each block
+
+  bool operator==(const Tiling&) const = default;
+};
+
+// What the problem decides.
+struct Operands {
+  Element input = Element::bf16;
+  Element output = Element::bf16;
+  bool a_major_m = false;  // A is contiguous along M, not K
+  bool b_major_n = false;
+  bool terms = false;  // there is a bias or an addend
+  bool even = true;    // two neighbours along N can be moved as one
+  Nonlinearity nonlinearity = Nonlinearity::none;
+};
+
+struct KernelSpec {
+  Tiling tiling;
+  Operands operands;
+};
+
+constexpr int kWarpgroup = 128;
+constexpr int kMmaRows = 64;
+constexpr int kSlab = 64;  // elements in a 128-byte swizzled row
+constexpr int kSlabRowBytes = 128;
+constexpr int kChunkBytes = kMmaRows * kSlabRowBytes;  // the output leaves in chunks of up to 64 x 64
+constexpr int kGroupBytes = kWarpgroup * 16;           // a consumer's sums for one group of 8 columns
+constexpr int kMaxStages = 24;
+constexpr int kHalfSmBytes = 113 * 1024;  // two blocks of this size share an SM
+
+struct Geometry {
+  int tile_m, tile_n;  // tile_n counts rows of B
+  int out_n;           // columns of D: half of tile_n under swiglu
+  bool gated;
+  int sharers;  // consumers that work on one tile
+  int blocks;   // of 64 rows, for each consumer
+  int sums;     // registers for each thread
+  int out_blocks, out_groups;
+  int chunks_across, chunks, held_chunks;
+  int multicast, cluster;
+
+  int a_bytes, b_bytes, stage_bytes;
+  int unit_groups, units;  // what the blocks of a K split divide among them to add up
+  int inbox_bytes;         // for each consumer
+  bool inbox_in_ring, staging_in_ring;
+  int inbox_offset, staging_offset, barrier_offset, smem_bytes;
+
+  int threads, blocks_per_sm;
+  int entry_registers, producer_registers, consumer_registers;  // all 0 if none are moved
+};
+
+WW_SHARED int operand_bytes(int extent, bool major_mn, int depth) {
+  return (major_mn ? round_up(extent, kSlab) : extent) * depth * 2;
+}
+
+WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
+  const Tiling& t = spec.tiling;
+  g.tile_m = t.swapped ? t.cols : t.rows;
+  g.tile_n = t.swapped ? t.rows : t.cols;
+  g.gated = spec.operands.nonlinearity == Nonlinearity::swiglu;
+  g.out_n = g.gated ? g.tile_n / 2 : g.tile_n;
+  g.sharers = t.pingpong ? 1 : t.consumers;
+  g.blocks = ceil_div(t.rows, kMmaRows * g.sharers);
+  g.sums = g.blocks * t.cols / 2;
+  g.out_blocks = g.gated && t.swapped ? g.blocks / 2 : g.blocks;
+  g.out_groups = (g.gated && !t.swapped ? t.cols / 2 : t.cols) / 8;
+  g.chunks_across = ceil_div(g.out_groups, 8);
+  g.chunks = g.out_blocks * g.chunks_across;
+  g.multicast = t.cluster_m * t.cluster_n;
+  g.cluster = g.multicast * t.cluster_k;
+}
+
+WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
+  const Tiling& t = spec.tiling;
+  g.a_bytes = operand_bytes(g.tile_m, spec.operands.a_major_m, t.depth);
+  g.b_bytes = operand_bytes(g.tile_n, spec.operands.b_major_n, t.depth);
+  g.stage_bytes = g.a_bytes + g.b_bytes;
+
+  const bool direct = t.store == Store::direct;
+  g.unit_groups = direct ? 1 : 8;
+  g.units = direct ? g.out_blocks * g.out_groups : g.chunks;
+  g.inbox_bytes =
+      ceil_div(g.units, t.cluster_k) * (t.cluster_k - 1) * g.unit_groups * (g.gated ? 2 : 1) * kGroupBytes;
+  const int inboxes = t.consumers * g.inbox_bytes;
+  g.inbox_in_ring = inboxes > 16 * 1024;  // a small one gets its own room, which saves a cluster barrier
+  g.staging_in_ring = !direct && t.staging == 0;
+
+  // A short tile still makes the tensor cores read 64 rows, and they must stay inside the block's memory.
+  const int ring = t.stages * g.stage_bytes + greater(0, kMmaRows - t.rows) * kSlabRowBytes;
+  const int reused_by_inbox = g.inbox_in_ring ? inboxes : 0;
+  int end = greater(ring, reused_by_inbox + (g.staging_in_ring ? t.consumers * g.chunks * kChunkBytes : 0));
+  g.staging_offset = g.staging_in_ring ? reused_by_inbox : end;
+  end += direct ? 0 : t.consumers * t.staging * kChunkBytes;
+  g.inbox_offset = g.inbox_in_ring ? 0 : end;
+  g.barrier_offset = end + inboxes - reused_by_inbox;
+  g.smem_bytes = g.barrier_offset + 8 * (2 * t.stages + t.consumers);
+}
+
+WW_SHARED void share_registers(const KernelSpec& spec, Geometry& g) {
+  const Tiling& t = spec.tiling;
+  // What addresses, counters and the loads of a bias or addend leave of a consumer's share.
+  const int for_data = (t.consumers == 3 ? 128 : 200) - (spec.operands.terms && t.swapped ? 32 : 0);
+  if (t.store == Store::overlapped) g.held_chunks = lesser(g.chunks, greater(0, for_data - g.sums) / 16);
+  const int data = g.sums + 16 * g.held_chunks;
+  // Registers move between whole warpgroups. Where none need to, the producer is a single warp.
+  if (data > (t.consumers == 3 ? 48 : 96) && t.consumers > 1) {
+    g.entry_registers = t.consumers == 2 ? 168 : 128;
+    g.producer_registers = t.consumers == 2 ? 40 : 32;
+    g.consumer_registers = t.consumers == 2 ? 232 : 160;
+  }
+  g.threads = t.consumers * kWarpgroup + (g.entry_registers > 0 ? kWarpgroup : 32);
+  const bool few_registers = (t.consumers == 1 && data <= 128) || (t.consumers == 2 && data <= 48);
+  g.blocks_per_sm = few_registers && g.smem_bytes <= kHalfSmBytes ? 2 : 1;
+}
+
+WW_SHARED Geometry geometry_of(const KernelSpec& spec) {
+  Geometry g{};
+  divide_tile(spec, g);
+  lay_out_memory(spec, g);
+  share_registers(spec, g);
+  return g;
+}
+
+}  // namespace warpwright::gemm

@@ -1,0 +1,82 @@
+// Plain kernels that visit each element once. They run on any GPU.
+#pragma once
+
+#include "kernels/gemm/activation.cuh"
+#include "kernels/ptx/convert.cuh"
+#include "kernels/util/params.hpp"
+
+namespace warpwright::util {
+
+template <class Visit>
+WW_DEVICE void for_each_index(i64 count, Visit visit) {
+  const i64 stride = static_cast<i64>(gridDim.x) * kThreads;
+  for (i64 i = static_cast<i64>(blockIdx.x) * kThreads + threadIdx.x; i < count; i += stride) visit(i);
+}
+
+// Calls visit(packed index, batch, row, column).
+template <class Visit>
+WW_DEVICE void for_each_element(const Extents& extents, Visit visit) {
+  for_each_index(extents.count(), [&](i64 i) {
+    const i64 line = i / extents.columns;
+    const i64 batch = line / extents.rows;
+    visit(i, batch, line - batch * extents.rows, i - line * extents.columns);
+  });
+}
+
+// Normal values: the SplitMix64 mixer, then the Box-Muller transform.
+WW_DEVICE void fill(const FillParams& params) {
+  for_each_index(params.count, [&](i64 i) {
+    u64 bits = (params.seed << 48) + (i + 1) * 0x9E3779B97F4A7C15;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    bits ^= bits >> 31;
+    const float radius = sqrtf(-2.0F * logf(static_cast<float>((bits >> 40) + 1) * 0x1p-24F));
+    const float turn = static_cast<float>(bits & 0xFFFFFF) * 0x1p-23F;
+    ptx::store_element(params.type, params.data, i, params.scale * radius * cospif(turn));
+  });
+}
+
+WW_DEVICE void finish(const FinishParams& params) {
+  for_each_element(params.extents, [&](i64, i64 batch, i64 row, i64 column) {
+    const auto at = [&](const View& view, i64 in_column) {
+      return view.data == nullptr
+                 ? 0.0F
+                 : ptx::load_element(view.type, view.data, view.index(batch, row, in_column));
+    };
+    const auto biased = [&](i64 in_column) {
+      const float bias =
+          params.bias == nullptr ? 0.0F : ptx::load_element(params.out.type, params.bias, in_column);
+      return at(params.product, in_column) + bias;
+    };
+    float value = gemm::activate(params.nonlinearity, biased(column));
+    if (params.nonlinearity == gemm::Nonlinearity::swiglu) value *= biased(params.extents.columns + column);
+    value += params.beta * at(params.addend, column);
+    ptx::store_element(params.out.type, params.out.data, params.out.index(batch, row, column), value);
+  });
+}
+
+WW_DEVICE void compare(const CompareParams& params) {
+  using Counter = unsigned long long;
+  const View& got = params.got;
+  Counter wrong = 0;
+  Counter last_wrong = 0;
+  for_each_element(params.extents, [&](i64 i, i64 batch, i64 row, i64 column) {
+    const float wanted = params.wanted[i];
+    const float error = fabsf(ptx::load_element(got.type, got.data, got.index(batch, row, column)) - wanted);
+    if (error <= params.relative * fabsf(wanted) + params.absolute) return;
+    ++wrong;
+    last_wrong = i;
+  });
+  u32 written = 0;
+  for_each_index(params.buffer_elements, [&](i64 i) {
+    written += got.type == Element::fp32 ? static_cast<const u32*>(got.data)[i] != ~0U
+                                         : static_cast<const u16*>(got.data)[i] != 0xFFFF;
+  });
+  for (int lanes = 16; lanes > 0; lanes /= 2) written += __shfl_xor_sync(~0U, written, lanes);
+  if (threadIdx.x % 32 == 0) atomicAdd(reinterpret_cast<Counter*>(&params.result->written), Counter{written});
+  if (wrong == 0) return;
+  atomicAdd(reinterpret_cast<Counter*>(&params.result->wrong), wrong);
+  atomicMax(reinterpret_cast<Counter*>(&params.result->last_wrong), last_wrong);
+}
+
+}  // namespace warpwright::util

@@ -1,0 +1,72 @@
+// What the plain kernels are told. Shared with the host.
+#pragma once
+
+#include "kernels/gemm/spec.hpp"
+
+namespace warpwright::util {
+
+constexpr int kThreads = 256;
+constexpr int kReferenceTile = 64;
+
+// A batch of matrices with any strides, in elements.
+struct View {
+  void* data;
+  Element type;
+  i64 batch_stride, row_stride, column_stride;
+
+  [[nodiscard]] WW_SHARED i64 index(i64 batch, i64 row, i64 column) const {
+    return batch * batch_stride + row * row_stride + column * column_stride;
+  }
+};
+
+struct Extents {
+  i64 batch, rows, columns;
+
+  [[nodiscard]] WW_SHARED i64 count() const { return batch * rows * columns; }
+};
+
+struct FillParams {
+  void* data;
+  Element type;
+  i64 count;
+  float scale;
+  u64 seed;
+};
+
+// out = activation(product + bias) + beta addend. A null product, bias or addend counts as zero.
+struct FinishParams {
+  View product, addend, out;
+  const void* bias;  // of the output's type
+  Extents extents;   // of the output
+  gemm::Nonlinearity nonlinearity;
+  float beta;
+};
+
+// The whole operation, in double precision, into a packed fp32 array.
+struct ReferenceParams {
+  View a, b, addend;
+  const void* bias;  // of the addend's type
+  float* out;
+  Extents extents;  // of the output
+  i64 k;
+  gemm::Nonlinearity nonlinearity;
+  float alpha, beta;
+};
+
+struct Discrepancy {
+  u64 wrong;       // values out of tolerance, or not numbers
+  u64 last_wrong;  // the place of one, in the packed order
+  u64 written;     // elements of the whole buffer that no longer hold the poison
+};
+
+// A value is right within relative * |wanted| + absolute.
+struct CompareParams {
+  View got;
+  const float* wanted;
+  Extents extents;
+  i64 buffer_elements;  // with the gaps and what follows the last row
+  float relative, absolute;
+  Discrepancy* result;
+};
+
+}  // namespace warpwright::util

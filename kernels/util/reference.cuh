@@ -1,0 +1,77 @@
+// The plain twin of the GEMM kernel, in double precision. It shares no arithmetic with it.
+#pragma once
+
+#include "kernels/ptx/convert.cuh"
+#include "kernels/util/params.hpp"
+
+namespace warpwright::util {
+
+WW_DEVICE double activate_exactly(gemm::Nonlinearity nonlinearity, double x) {
+  switch (nonlinearity) {
+    case gemm::Nonlinearity::none:
+      return x;
+    case gemm::Nonlinearity::relu:
+      return x < 0 ? 0 : x;
+    case gemm::Nonlinearity::gelu:
+      return x / 2 * (1 + erf(x / sqrt(2.0)));
+    case gemm::Nonlinearity::gelu_tanh:
+      return x / 2 * (1 + tanh(sqrt(2 / 3.141592653589793) * (x + 0.044715 * x * x * x)));
+    default:
+      return x / (1 + exp(-x));
+  }
+}
+
+// A block computes 64 x 64 values at a time, and a thread 4 x 4 of them, 16 apart.
+WW_DEVICE void reference(const ReferenceParams& params) {
+  constexpr int kTile = kReferenceTile;
+  constexpr int kDepth = 16;
+  __shared__ double a[kDepth][kTile + 1];
+  __shared__ double b[kDepth][kTile + 1];
+  const Extents& out = params.extents;
+  const i64 tiles_m = ceil_div<i64>(out.rows, kTile);
+  const i64 tiles_n = ceil_div<i64>(out.columns, kTile);
+  const int y = threadIdx.x / 16;
+  const int x = threadIdx.x % 16;
+
+  for (i64 tile = blockIdx.x; tile < out.batch * tiles_m * tiles_n; tile += gridDim.x) {
+    const i64 batch = tile / tiles_m / tiles_n;
+    const i64 m0 = tile % tiles_m * kTile;
+    const i64 n0 = tile / tiles_m % tiles_n * kTile;
+    const auto at = [&](const View& view, i64 row, i64 column) -> double {
+      return ptx::load_element(view.type, view.data, view.index(batch, row, column));
+    };
+    const int halves = params.nonlinearity == gemm::Nonlinearity::swiglu ? 2 : 1;
+    for (int half = 0; half < halves; ++half) {
+      double sums[4][4] = {};
+      for (i64 k0 = 0; k0 < params.k; k0 += kDepth) {
+        for (int i = y; i < kTile; i += 16) {
+          const bool in_k = k0 + x < params.k;
+          a[x][i] = in_k && m0 + i < out.rows ? at(params.a, m0 + i, k0 + x) : 0;
+          b[x][i] = in_k && n0 + i < out.columns ? at(params.b, k0 + x, half * out.columns + n0 + i) : 0;
+        }
+        __syncthreads();
+        for (int k = 0; k < kDepth; ++k) {
+#pragma unroll
+          for (int i = 0; i < 16; ++i) sums[i / 4][i % 4] += a[k][y + i / 4 * 16] * b[k][x + i % 4 * 16];
+        }
+        __syncthreads();
+      }
+#pragma unroll 1
+      for (int i = 0; i < 16; ++i) {
+        const i64 m = m0 + y + i / 4 * 16;
+        const i64 n = n0 + x + i % 4 * 16;
+        if (m >= out.rows || n >= out.columns) continue;
+        double value = params.alpha * sums[i / 4][i % 4];
+        if (params.bias != nullptr)
+          value += ptx::load_element(params.addend.type, params.bias, half * out.columns + n);
+        float& result = params.out[(batch * out.rows + m) * out.columns + n];
+        value = half == 0 ? activate_exactly(params.nonlinearity, value) : result * value;
+        if (half + 1 == halves && params.addend.data != nullptr)
+          value += params.beta * at(params.addend, m, n);
+        result = static_cast<float>(value);
+      }
+    }
+  }
+}
+
+}  // namespace warpwright::util

@@ -1,0 +1,16 @@
+// The kernels that ship compiled, so that an untuned call need not wait for NVRTC. Needs no GPU.
+#pragma once
+
+#include <vector>
+
+#include "gemm/config.hpp"
+
+namespace warpwright::gemm {
+
+// Every kernel of the set. Between them they use each schedule and each kind of store.
+std::vector<KernelSpec> covering_set();
+
+// The set's tilings that fit the task, whether or not they were built for its operands.
+std::vector<GemmConfig> covering_configs(const Task& task);
+
+}  // namespace warpwright::gemm

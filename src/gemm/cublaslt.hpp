@@ -1,0 +1,30 @@
+// One call of cuBLASLt, which is loaded at run time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "gemm/config.hpp"
+#include "gemm/runner.hpp"
+
+namespace warpwright::gemm {
+
+// A cublasLtMatmulAlgo_t. It means something only to the library version that made it.
+using LtAlgorithm = std::array<std::uint64_t, 8>;
+
+// The library's own number, such as 130100. Throws gpu::Unavailable if it is missing.
+std::size_t cublaslt_version();
+
+std::string describe(const LtAlgorithm& algorithm);
+
+// A task with no activation and an undivided B, for pointers that are aligned to `alignment` bytes.
+// Its heuristic's picks, best first, with fp32 partial sums only. May be empty.
+std::vector<LtAlgorithm> cublaslt_shortlist(const Task& task, int alignment, int most);
+
+// Throws std::runtime_error if the library refuses the algorithm for this task.
+std::unique_ptr<Runner> make_cublaslt(const LtAlgorithm& algorithm, const Task& task);
+
+}  // namespace warpwright::gemm

@@ -1,0 +1,70 @@
+#include "gemm/grid.hpp"
+
+#include <algorithm>
+
+#include "base/problem.hpp"
+
+namespace warpwright::gemm {
+namespace {
+
+std::size_t slots(const GemmConfig& config, const Geometry& geometry, const Grid& grid) {
+  return grid.shared_patches == 0 ? 0 : grid.workers * geometry.cluster * config.tiling.consumers;
+}
+
+}  // namespace
+
+std::array<std::int64_t, 3> column_runs(const GemmProblem& problem) {
+  if (problem.activation == Activation::swiglu || problem.parts[0] == 0) return {output_columns(problem)};
+  return problem.parts;
+}
+
+int usual_cluster_capacity(int sms, int cluster) {
+  if (cluster <= 2) return sms / cluster;
+  // Of 132 SMs, about 120 lie in runs that larger clusters can fill.
+  return sms * 10 / 11 / cluster;
+}
+
+Grid grid_of(const GemmConfig& config, const Geometry& geometry, const GemmProblem& problem, int capacity) {
+  const Tiling& tiling = config.tiling;
+  Grid grid{.tiles_m = ceil_div<i64>(problem.m, geometry.tile_m)};
+  for (const i64 width : column_runs(problem)) grid.tiles_n += ceil_div<i64>(width, geometry.out_n);
+  grid.patches_m = ceil_div<i64>(grid.tiles_m, tiling.cluster_m);
+  grid.patches_n = ceil_div<i64>(grid.tiles_n, tiling.cluster_n);
+  grid.patches = problem.batch * grid.patches_m * grid.patches_n;
+  grid.steps = ceil_div<i64>(problem.k, tiling.depth);
+
+  const i64 most = std::max(1, capacity * config.waves);
+  if (config.split_k > 1) {
+    grid.workers = grid.patches * config.split_k;
+    grid.shared_patches = grid.patches;
+  } else if (tiling.stream_k && config.waves > 0 && grid.patches % most != 0) {
+    // Sharing one full wave along with the partial one cuts a patch at most once.
+    grid.shared_patches = std::min(grid.patches, grid.patches % most + most);
+    grid.workers = std::min(most, grid.shared_patches * grid.steps);
+  } else if (config.waves == 0) {
+    grid.workers = grid.patches;
+  } else {
+    // The fewest workers that need no more rounds: idle SMs leave power and bandwidth to the others.
+    grid.workers = ceil_div(grid.patches, ceil_div(grid.patches, most));
+  }
+  return grid;
+}
+
+Schedule schedule_of(const GemmConfig& config, const Grid& grid) {
+  return {.order = {static_cast<int>(grid.patches_m), static_cast<int>(grid.patches_n), config.group_m},
+          .steps = static_cast<int>(grid.steps),
+          .workers = static_cast<int>(grid.workers),
+          .whole_patches = static_cast<int>(grid.patches - grid.shared_patches),
+          .shared_patches = static_cast<int>(grid.shared_patches)};
+}
+
+std::size_t flag_bytes(const GemmConfig& config, const Geometry& geometry, const Grid& grid) {
+  return round_up<std::size_t>(slots(config, geometry, grid) * sizeof(u64), 256);
+}
+
+std::size_t workspace_bytes(const GemmConfig& config, const Geometry& geometry, const Grid& grid) {
+  return flag_bytes(config, geometry, grid) +
+         slots(config, geometry, grid) * geometry.sums * kWarpgroup * sizeof(float);
+}
+
+}  // namespace warpwright::gemm

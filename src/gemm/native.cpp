@@ -1,0 +1,169 @@
+#include "gemm/native.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+#include <random>
+#include <stdexcept>
+
+#include "base/problem.hpp"
+#include "gemm/fit.hpp"
+#include "gemm/grid.hpp"
+#include "gpu/kernel.hpp"
+#include "gpu/tensor_map.hpp"
+#include "kernels/gemm/params.hpp"
+
+namespace warpwright::gemm {
+namespace {
+
+constexpr int kElementBytes = 2;
+
+// Odd, so never 0, and from a random start, so that no leftover in a workspace resembles one.
+u64 new_ticket() {
+  static std::atomic<u64> next = [] {
+    std::random_device random;
+    return u64{random()} << 32 | random() | 1;
+  }();
+  return next += 0x9E3779B97F4A7C16;
+}
+
+gpu::TensorMapSpec map_over(const Storage& stored, int box_columns, int box_rows) {
+  return {.sizes = {stored.columns, stored.rows, stored.batch_stride == 0 ? 1 : stored.batch},
+          .stride_bytes = {stored.row_stride * kElementBytes, stored.batch_stride * kElementBytes},
+          .box = {box_columns, box_rows, 1}};
+}
+
+TensorMap encode_at(gpu::TensorMapSpec spec, const void* base) {
+  spec.base = base;
+  return gpu::encode_tensor_map(spec);
+}
+
+class NativeRunner final : public Runner {
+ public:
+  NativeRunner(const GemmConfig& config, const Task& task)
+      : config_(config),
+        problem_(task.problem),
+        spec_{config.tiling, operands_of(task.problem)},
+        geometry_(geometry_of(spec_)),
+        kernel_(task.device, kernel_source(spec_)),
+        shape_{.threads = geometry_.threads,
+               .smem_bytes = geometry_.smem_bytes,
+               .cluster = geometry_.cluster,
+               .dependent = true} {
+    // Consumers would wait for ever for registers that the block was never given.
+    if (kernel_.registers() < geometry_.entry_registers) {
+      throw std::runtime_error(fmt::format("{} was compiled with {} registers instead of {}", describe(),
+                                           kernel_.registers(), geometry_.entry_registers));
+    }
+    const int capacity = std::min(kernel_.resident_clusters(shape_), task.usable_sms() / geometry_.cluster);
+    if (capacity == 0) {
+      throw std::runtime_error(fmt::format("{} cannot hold a cluster of {}", task.device.name, describe()));
+    }
+    const Grid grid = grid_of(config, geometry_, problem_, capacity);
+    shape_.blocks[0] = static_cast<unsigned>(grid.workers * geometry_.cluster);
+    flag_bytes_ = flag_bytes(config, geometry_, grid);
+    workspace_bytes_ = gemm::workspace_bytes(config, geometry_, grid);
+    describe_loads();
+    describe_stores();
+    params_.schedule = schedule_of(config, grid);
+    params_.m = static_cast<int>(problem_.m);
+    params_.evict_b = config.evict_b;
+    params_.early_release = config.early_release;
+    const i64 loaders = std::min<i64>(shape_.blocks[0], task.usable_sms()) / config.tiling.cluster_m;
+    params_.prefetch_steps =
+        static_cast<int>(ceil_div<i64>(i64{config.prefetch_kib} * 1024, loaders * geometry_.b_bytes));
+  }
+
+  [[nodiscard]] std::size_t workspace_bytes() const override { return workspace_bytes_; }
+  [[nodiscard]] std::string describe() const override { return gemm::describe(config_); }
+
+  void launch(const GemmArguments& arguments, void* workspace, Stream stream) const override {
+    GemmParams params = params_;
+    params.a = encode_at(a_, arguments.a);
+    auto b = arguments.b;
+    if (geometry_.gated && part_count(problem_) == 1) {
+      b[1] = static_cast<const u16*>(b[0]) + problem_.n / 2 * storage_b(problem_).row_stride;
+    }
+    for (int part = 0; part < b_count_; ++part) params.b[part] = encode_at(b_.at(part), b.at(part));
+    if (d_) params.d = encode_at(*d_, arguments.d);
+    if (d_edge_) params.d_edge = encode_at(*d_edge_, arguments.d);
+    params.out.data = arguments.d;
+    params.addend.data = problem_.addend && arguments.beta != 0 ? const_cast<void*>(arguments.c) : nullptr;
+    params.bias = problem_.bias ? arguments.bias : nullptr;
+    params.alpha = arguments.alpha;
+    params.beta = params.addend.data != nullptr ? arguments.beta : 0;
+    if (workspace_bytes_ > 0) {
+      params.flags = static_cast<u64*>(workspace);
+      params.partials = static_cast<std::byte*>(workspace) + flag_bytes_;
+      params.ticket = new_ticket();
+    }
+    kernel_.launch(shape_, params, stream);
+  }
+
+ private:
+  void describe_loads() {
+    const int depth = spec_.tiling.depth;
+    const Storage a = storage_a(problem_);
+    a_ = map_over(a, kSlab, spec_.operands.a_major_m ? depth : geometry_.tile_m);
+    params_.a_batch_step = a.batch_stride != 0 ? 1 : 0;
+
+    Storage b = storage_b(problem_);
+    params_.b_batch_step = b.batch_stride != 0 ? 1 : 0;
+    b_count_ = geometry_.gated ? 2 : part_count(problem_);
+    for (int part = 0; part < b_count_; ++part) {
+      if (b_count_ > 1) b.rows = geometry_.gated ? problem_.n / 2 : part_width(problem_, part);
+      b_.at(part) = map_over(b, kSlab, spec_.operands.b_major_n ? depth : geometry_.out_n);
+    }
+  }
+
+  void describe_stores() {
+    const Storage d = storage_d(problem_);
+    const Storage c = storage_c(problem_);
+    params_.out = {nullptr, d.row_stride, d.batch_stride};
+    params_.addend = {nullptr, c.row_stride, c.batch_stride};
+
+    i64 tiles = 0;
+    const auto runs = column_runs(problem_);
+    for (int part = 0; part < kMaxParts; ++part) {
+      params_.part_first_tile[part] =
+          runs.at(part) > 0 ? static_cast<int>(tiles) : std::numeric_limits<int>::max();
+      params_.part_first_column[part + 1] = params_.part_first_column[part] + static_cast<int>(runs.at(part));
+      tiles += ceil_div<i64>(runs.at(part), geometry_.out_n);
+    }
+
+    if (spec_.tiling.store == Store::direct) return;
+    if (geometry_.out_groups >= 8) d_ = map_over(d, kSlab, kMmaRows);
+    if (const int edge = geometry_.out_groups % 8 * 8; edge > 0) {
+      d_edge_ = spec_.tiling.swapped ? map_over(d, kSlab, edge) : map_over(d, edge, kMmaRows);
+      if (!spec_.tiling.swapped) d_edge_->swizzle_bytes = 0;
+    }
+  }
+
+  GemmParams params_{};  // all that does not depend on the arguments
+  GemmConfig config_;
+  GemmProblem problem_;
+  KernelSpec spec_;
+  Geometry geometry_;
+  gpu::Kernel kernel_;
+  gpu::LaunchShape shape_;
+  std::size_t flag_bytes_ = 0;
+  std::size_t workspace_bytes_ = 0;
+  gpu::TensorMapSpec a_;
+  std::array<gpu::TensorMapSpec, kMaxParts> b_;
+  int b_count_ = 1;
+  std::optional<gpu::TensorMapSpec> d_, d_edge_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> make_native(const GemmConfig& config, const Task& task) {
+  if (const auto why = why_unfit(config, task)) {
+    throw std::invalid_argument(
+        fmt::format("{} cannot run {}: {}", describe(config), describe(task.problem), *why));
+  }
+  return std::make_unique<NativeRunner>(config, task);
+}
+
+}  // namespace warpwright::gemm

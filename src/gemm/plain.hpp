@@ -1,0 +1,34 @@
+// Launches the plain kernels of kernels/util.
+#pragma once
+
+#include <vector>
+
+#include "base/problem.hpp"
+#include "gpu/kernel.hpp"
+#include "kernels/util/params.hpp"
+#include "warpwright/gemm.hpp"
+
+namespace warpwright::gemm {
+
+std::vector<gpu::KernelSource> plain_sources(int architecture);
+
+util::View view_of(const void* data, DType dtype, const Storage& stored, bool transposed = false);
+
+// Everything after the product: bias, activation and addend.
+class Finisher {
+ public:
+  explicit Finisher(const gpu::Device& device);
+  void launch(const util::FinishParams& params, Stream stream) const;
+
+  // For the whole output, with a product of zero.
+  static util::FinishParams params_for(const GemmProblem& problem, const GemmArguments& arguments);
+
+ private:
+  gpu::Kernel kernel_;
+};
+
+void fill_normal(const gpu::Device& device, const util::FillParams& params, Stream stream);
+void compute_reference(const gpu::Device& device, const util::ReferenceParams& params, Stream stream);
+void compare(const gpu::Device& device, const util::CompareParams& params, Stream stream);
+
+}  // namespace warpwright::gemm

@@ -1,0 +1,169 @@
+#include "gemm/testbed.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "gemm/plain.hpp"
+#include "gpu/driver.hpp"
+
+namespace warpwright::gemm {
+namespace {
+
+constexpr std::size_t kGuardBytes = 4096;  // poisoned too, after the output
+constexpr int kL2Turnovers = 4;
+constexpr int kMaxCopies = 256;
+
+std::size_t bytes_of(const Storage& stored, DType dtype) { return stored.extent() * size_bytes(dtype); }
+
+std::size_t b_pitch(const GemmProblem& problem) {
+  return round_up<std::size_t>(std::max<std::size_t>(bytes_of(storage_b(problem), problem.dtype), 1), 512);
+}
+
+struct Tolerance {
+  float relative, absolute;
+};
+
+// One rounding to the output type, and what fp32 sums lose: tensor cores cut bits off at every 16 of K.
+// That is too tight for partial sums kept in 16 bits. cuBLASLt rounds again after an activation or addend.
+Tolerance tolerance_for(const GemmProblem& problem, float alpha) {
+  const DType type = output_type(problem);
+  const float narrow = type == DType::bf16 ? 0x1p-8F : 0x1p-11F;
+  const float rounding = type == DType::fp32 ? 0x1p-22F : narrow;
+  const float inputs = problem.dtype == DType::tf32 ? 0x1p-7F : 0;
+  const float summing =
+      (0x1p-15F + static_cast<float>(problem.k) * 0x1p-26F + inputs) * std::max(1.0F, std::abs(alpha));
+  if (problem.activation == Activation::none && !problem.addend && !problem.bias)
+    return {rounding + summing, summing};
+  const float gain = problem.activation == Activation::swiglu ? 8 : 4;
+  return {gain * (rounding + summing), gain * (rounding + summing)};
+}
+
+}  // namespace
+
+int Testbed::copies_for(const Task& task) {
+  const auto wanted = ceil_div<std::size_t>(kL2Turnovers * task.device.l2_bytes, b_pitch(task.problem));
+  return static_cast<int>(std::clamp<std::size_t>(wanted, 1, kMaxCopies));
+}
+
+Testbed::Testbed(const Task& task, const TestbedOptions& options, Stream stream)
+    : task_(task),
+      options_(options),
+      copies_(options.cold_weights ? copies_for(task) : 1),
+      b_pitch_(b_pitch(task.problem)) {
+  allocate();
+  fill(stream);
+}
+
+void Testbed::allocate() {
+  const GemmProblem& problem = task_.problem;
+  const DType out = output_type(problem);
+  const std::array<std::pair<gpu::Buffer*, std::size_t>, 8> wanted{{
+      {&a_, bytes_of(storage_a(problem), problem.dtype)},
+      {&b_, b_pitch_ * copies_},
+      {&c_, problem.addend ? bytes_of(storage_c(problem), out) : 0},
+      {&bias_, problem.bias ? problem.n * size_bytes(out) : 0},
+      {&d_, bytes_of(storage_d(problem), out) + kGuardBytes},
+      {&wanted_, problem.batch * problem.m * output_columns(problem) * sizeof(float)},
+      {&workspace_, task_.options.workspace_limit},
+      {&discrepancy_, sizeof(util::Discrepancy)},
+  }};
+  std::size_t total = 0;
+  for (const auto& [buffer, bytes] : wanted) total += bytes;
+  const std::size_t room = std::min(options_.memory_limit, gpu::free_memory_bytes());
+  if (total > room) {
+    throw gpu::OutOfMemory(fmt::format(
+        "its scratch operands need {} MiB of GPU memory, and {} MiB may be used", total >> 20, room >> 20));
+  }
+  for (const auto& [buffer, bytes] : wanted) *buffer = gpu::Buffer(bytes);
+}
+
+void Testbed::fill(Stream stream) {
+  const GemmProblem& problem = task_.problem;
+  const DType out = output_type(problem);
+  u64 seed = 0;
+  const auto fill_buffer = [&](const gpu::Buffer& buffer, DType dtype, double scale) {
+    const auto count = static_cast<i64>(buffer.bytes() / size_bytes(dtype));
+    fill_normal(task_.device, {buffer.data(), element_of(dtype), count, static_cast<float>(scale), ++seed},
+                stream);
+  };
+  fill_buffer(a_, problem.dtype, 1);
+  fill_buffer(b_, problem.dtype, 1 / std::sqrt(std::max<double>(1, static_cast<double>(problem.k))));
+  fill_buffer(c_, out, 1);
+  fill_buffer(bias_, out, 1);
+  compute_reference(task_.device,
+                    {.a = view_of(a_.data(), problem.dtype, storage_a(problem), a_transposed(problem.layout)),
+                     .b = view_of(b_.data(), problem.dtype, storage_b(problem), b_transposed(problem.layout)),
+                     .addend = view_of(c_.data(), out, storage_c(problem)),
+                     .bias = bias_.data(),
+                     .out = reinterpret_cast<float*>(wanted_.data()),
+                     .extents = {problem.batch, problem.m, output_columns(problem)},
+                     .k = problem.k,
+                     .nonlinearity = nonlinearity_of(problem.activation),
+                     .alpha = options_.alpha,
+                     .beta = options_.beta},
+                    stream);
+}
+
+GemmArguments Testbed::arguments(int copy) const {
+  const GemmProblem& problem = task_.problem;
+  GemmArguments arguments{.a = a_.data(),
+                          .c = c_.data(),
+                          .bias = bias_.data(),
+                          .d = d_.data(),
+                          .alpha = options_.alpha,
+                          .beta = problem.addend ? options_.beta : 0};
+  const std::byte* next = b_.data() + copy % copies_ * b_pitch_;
+  for (int part = 0; part < part_count(problem); ++part) {
+    arguments.b.at(part) = next;
+    next += part_width(problem, part) * storage_b(problem).row_stride * size_bytes(problem.dtype);
+  }
+  return arguments;
+}
+
+gpu::Contender Testbed::contender(std::shared_ptr<const Runner> runner) const {
+  if (runner->workspace_bytes() > workspace_.bytes()) {
+    throw std::runtime_error(fmt::format("it needs {} bytes of workspace; the limit is {}",
+                                         runner->workspace_bytes(), workspace_.bytes()));
+  }
+  return [this, runner = std::move(runner)](int index, Stream stream) {
+    runner->launch(arguments(index), workspace_.data(), stream);
+  };
+}
+
+void Testbed::poison(Stream stream) {
+  // All ones is a NaN in every type, and one that no conversion produces.
+  gpu::set_bytes(d_.data(), 0xFF, d_.bytes(), stream);
+  gpu::set_bytes(workspace_.data(), 0xFF, workspace_.bytes(), stream);
+}
+
+std::optional<std::string> Testbed::verify(Stream stream) {
+  const GemmProblem& problem = task_.problem;
+  const DType out = output_type(problem);
+  const util::Extents extents{problem.batch, problem.m, output_columns(problem)};
+  const Tolerance tolerance = tolerance_for(problem, options_.alpha);
+  gpu::set_bytes(discrepancy_.data(), 0, discrepancy_.bytes(), stream);
+  compare(task_.device,
+          {.got = view_of(d_.data(), out, storage_d(problem)),
+           .wanted = reinterpret_cast<const float*>(wanted_.data()),
+           .extents = extents,
+           .buffer_elements = static_cast<i64>(d_.bytes() / size_bytes(out)),
+           .relative = tolerance.relative,
+           .absolute = tolerance.absolute,
+           .result = reinterpret_cast<util::Discrepancy*>(discrepancy_.data())},
+          stream);
+  util::Discrepancy found{};
+  gpu::copy_and_wait(&found, discrepancy_.data(), sizeof found, stream);
+  if (found.wrong > 0) {
+    const auto at = static_cast<i64>(found.last_wrong);
+    return fmt::format("{} of {} values are wrong, the last in row {}, column {}", found.wrong,
+                       extents.count(), at / extents.columns, at % extents.columns);
+  }
+  if (const i64 stray = static_cast<i64>(found.written) - extents.count(); stray != 0) {
+    return fmt::format("{} values were written outside the output", stray);
+  }
+  return std::nullopt;
+}
+
+}  // namespace warpwright::gemm

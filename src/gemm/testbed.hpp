@@ -1,0 +1,53 @@
+// Scratch operands on which candidates are checked and timed, so that tuning never touches a caller's data.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "gemm/config.hpp"
+#include "gemm/runner.hpp"
+#include "gpu/arena.hpp"
+#include "gpu/resources.hpp"
+#include "gpu/timer.hpp"
+
+namespace warpwright::gemm {
+
+struct TestbedOptions {
+  bool cold_weights = true;  // keep enough copies of B that none is still in the L2 when its turn comes again
+  float alpha = 1.0F;
+  float beta = 1.0F;  // where there is an addend
+  std::size_t memory_limit = std::size_t{6} << 30;
+};
+
+// Random normal operands, scaled so that the results have about unit variance, and their exact result.
+class Testbed final : public gpu::Arena {
+ public:
+  // Throws gpu::OutOfMemory, with the sizes, if the limit or the free memory is too small.
+  Testbed(const Task& task, const TestbedOptions& options, Stream stream);
+
+  static int copies_for(const Task& task);
+
+  [[nodiscard]] int copies() const override { return copies_; }
+  void poison(Stream stream) override;
+  std::optional<std::string> verify(Stream stream) override;
+
+  // The reference is that of copy 0.
+  [[nodiscard]] GemmArguments arguments(int copy) const;
+  [[nodiscard]] const gpu::Buffer& output() const { return d_; }
+  [[nodiscard]] const gpu::Buffer& workspace() const { return workspace_; }
+
+  // Runs it on these operands. Throws if it wants more workspace than the task allows.
+  [[nodiscard]] gpu::Contender contender(std::shared_ptr<const Runner> runner) const;
+
+ private:
+  void allocate();
+  void fill(Stream stream);
+
+  Task task_;
+  TestbedOptions options_;
+  int copies_ = 1;
+  std::size_t b_pitch_ = 0;  // bytes between copies
+  gpu::Buffer a_, b_, c_, bias_, d_, wanted_, workspace_, discrepancy_;
+};
+
+}  // namespace warpwright::gemm

@@ -1,0 +1,133 @@
+#include "tune/planner.hpp"
+
+#include <fmt/format.h>
+
+#include <fstream>
+#include <mutex>
+#include <set>
+
+#include "base/files.hpp"
+#include "base/log.hpp"
+#include "base/problem.hpp"
+#include "gemm/candidates.hpp"
+#include "gemm/covering.hpp"
+#include "gemm/fit.hpp"
+#include "gpu/cubin_cache.hpp"
+#include "model/hopper.hpp"
+#include "tune/gemm_records.hpp"
+#include "tune/store.hpp"
+
+namespace warpwright::tune {
+namespace {
+
+using gemm::GemmConfig;
+using gemm::Task;
+
+// How much slower than the best of our family a stand-in may be predicted, before cuBLASLt is the safer bet.
+constexpr double kNeighbourSlack = 1.25;
+constexpr double kUntunedSlack = 1.10;
+constexpr double kFurthestNeighbour = 4;  // as a ratio of token counts, from 16 up
+constexpr std::size_t kMostCompilations = 8;
+
+bool is_near(std::int64_t tokens, std::int64_t other) {
+  const auto [fewer, more] =
+      std::minmax({std::max<std::int64_t>(tokens, 16), std::max<std::int64_t>(other, 16)});
+  return static_cast<double>(more) <= kFurthestNeighbour * static_cast<double>(fewer);
+}
+
+class Planner {
+ public:
+  Planner(const Store& store, const Task& task, const IsCompiled& is_compiled)
+      : task_(task),
+        is_compiled_(is_compiled),
+        has_vendor_(may_use_vendor(task.options)),
+        ceilings_(ceilings_for(task.device, store.folder())),
+        family_(hopper::rank(gemm::candidates(task), task, ceilings_)) {}
+
+  [[nodiscard]] std::optional<Choice> from_neighbours(const std::vector<Neighbour>& neighbours) const {
+    std::vector<GemmConfig> configs;
+    for (const auto& [tokens, winners] : neighbours) {
+      if (!is_near(tokens, tokens_of(task_.problem))) continue;
+      if (configs.empty() && winners.vendor_serves()) return Choice{Origin::neighbour};
+      if (winners.native && gemm::fits(winners.native->config, task_))
+        configs.push_back(winners.native->config);
+    }
+    const auto config = best_compiled(configs, kNeighbourSlack);
+    if (!config) return std::nullopt;
+    return Choice{Origin::neighbour, config};
+  }
+
+  [[nodiscard]] Choice untuned() const {
+    // cuBLASLt needs several passes for what our kernel fuses, so any of ours that is at hand beats it.
+    const GemmProblem& problem = task_.problem;
+    const bool fused = problem.activation != Activation::none || part_count(problem) > 1;
+    const auto shipped =
+        best_compiled(gemm::covering_configs(task_), fused && has_vendor_ ? 1.5 : kUntunedSlack);
+    if (shipped || has_vendor_) return {Origin::miss, shipped};
+
+    std::string failure = "no config fits the limits";
+    for (std::size_t i = 0; i < std::min(kMostCompilations, family_.size()); ++i) {
+      failure = gpu::obtain_cubins({gemm::kernel_source(family_[i].config, problem)}).front();
+      if (failure.empty()) return {Origin::miss, family_[i].config};
+    }
+    throw std::runtime_error(fmt::format("none of our kernels can run {}: {}", describe(problem), failure));
+  }
+
+ private:
+  [[nodiscard]] std::optional<GemmConfig> best_compiled(const std::vector<GemmConfig>& configs,
+                                                        double slack) const {
+    for (const auto& [config, prediction] : hopper::rank(configs, task_, ceilings_)) {
+      if (!family_.empty() && prediction.time_us > slack * family_.front().prediction.time_us) break;
+      if (is_compiled_(gemm::kernel_source(config, task_.problem))) return config;
+    }
+    return std::nullopt;
+  }
+
+  const Task& task_;
+  const IsCompiled& is_compiled_;
+  bool has_vendor_;
+  Ceilings ceilings_;
+  std::vector<hopper::Ranked> family_;
+};
+
+}  // namespace
+
+Choice choose(const Store& store, const Task& task, const IsCompiled& is_compiled) {
+  const bool has_vendor = may_use_vendor(task.options);
+  const auto why_not = may_use_native(task.options) ? gemm::why_not_native(task) : std::nullopt;
+  if (why_not && !has_vendor) {
+    throw std::invalid_argument(
+        fmt::format("none of our kernels can run {}: {}", describe(task.problem), *why_not));
+  }
+  const Winners winners = find_winners(store, task);
+  if (winners.native && !winners.vendor_serves()) {
+    if (!has_vendor || is_compiled(gemm::kernel_source(winners.native->config, task.problem))) {
+      return {Origin::hit, winners.native->config};
+    }
+    warn_once(
+        fmt::format("some kernels of the store {} are not compiled for this release: run `warpwright tune` "
+                    "again, which keeps the winners",
+                    store.folder().string()));
+  }
+  if (winners.vendor) return {Origin::hit, std::nullopt, winners.vendor->algorithm, why_not.has_value()};
+  if (why_not || !may_use_native(task.options)) return {.fallback = why_not.has_value()};
+
+  const Planner planner(store, task, is_compiled);
+  if (const auto choice = planner.from_neighbours(find_neighbours(store, task))) return *choice;
+  return planner.untuned();
+}
+
+void record_miss(const GemmProblem& problem) {
+  const auto file = environment("WARPWRIGHT_MISSES");
+  if (!file) return;
+  const std::string line = Json{{"warpwright_miss", 1}, {"problem", problem_to_json(problem)}}.dump() + '\n';
+  static std::mutex mutex;
+  static std::set<std::string> recorded;
+  const std::scoped_lock lock(mutex);
+  if (!recorded.insert(*file + line).second) return;
+  // One short write to a file opened for appending: lines from several processes do not mix.
+  std::ofstream stream(*file, std::ios::app);
+  if (!(stream << line << std::flush)) warn_once(fmt::format("misses cannot be recorded in {}", *file));
+}
+
+}  // namespace warpwright::tune
