@@ -56,7 +56,7 @@ std::string ungrouped(std::string_view text) {
   return digits;
 }
 
-Number split(std::string_view text) {
+Number take_apart(std::string_view text) {
   text = trim(text);
   // Spreadsheets keep a number as text with ="4096" or '4096.
   if (text.size() > 3 && text.starts_with("=\"") && text.ends_with('"'))
@@ -95,7 +95,7 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
 
 std::int64_t parse_whole(std::string_view text, DecimalMark mark) {
   if (const auto plain = parse_integer(text)) return *plain;
-  Number number = split(text);
+  Number number = take_apart(text);
   if (number.doubtful != 0) {
     const bool thousands = mark == DecimalMark::point ? number.doubtful == ',' : number.fraction != "000";
     if (!thousands) {
@@ -115,7 +115,7 @@ std::int64_t parse_whole(std::string_view text, DecimalMark mark) {
 }
 
 double parse_real(std::string_view text, DecimalMark mark) {
-  Number number = split(text);
+  Number number = take_apart(text);
   if (number.doubtful == ',' && mark == DecimalMark::point) number.read_mark_as_thousands();
   return number.value();
 }

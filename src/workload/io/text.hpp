@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace warpwright {
 
@@ -18,6 +19,9 @@ std::string_view trim(std::string_view text);
 
 // The length of the blank that `text` starts with, or 0.
 std::size_t blank_length(std::string_view text);
+
+// The pieces between separators, empty ones too.
+std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::string lower_case(std::string_view text);
 

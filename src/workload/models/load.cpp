@@ -1,64 +1,74 @@
+#include "workload/models/load.hpp"
+
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
 #include <stdexcept>
 
 #include "base/files.hpp"
-#include "workload/model.hpp"
+#include "workload/io/json_input.hpp"
+#include "workload/io/text.hpp"
+#include "workload/models/build.hpp"
+#include "workload/models/builtins.hpp"
 
 namespace warpwright {
 namespace {
 
-Model llama(std::string name, std::int64_t layers, std::int64_t hidden, std::int64_t heads,
-            std::int64_t kv_heads, std::int64_t width, std::int64_t vocabulary) {
-  using enum Extent::Split;
-  const std::int64_t head_dim = hidden / heads;
-  const Extent stream{hidden};
-  const Extent q{heads, head_dim, even, "attention heads"};
-  const Extent kv{kv_heads, head_dim, repeat, "key-value heads"};
-  const Extent mlp{width, 1, even, "MLP channels"};
-  const Layer layer{
-      .attention = {Attention::Kind::softmax, heads, kv_heads, head_dim, head_dim},
-      .gated_mlp = true,
-      .mlp_width = width,
-      .linears = {{.name = "qkv", .outputs = {q, kv, kv}, .input = stream, .separate = true},
-                  {.name = "attention_out", .outputs = {stream}, .input = q},
-                  {.name = "gate_up",
-                   .role = Linear::Role::mlp,
-                   .outputs = {mlp, mlp},
-                   .input = stream,
-                   .separate = true,
-                   .swiglu = true},
-                  {.name = "down", .role = Linear::Role::mlp, .outputs = {stream}, .input = mlp}},
-      .other_parameters = 2 * hidden};
-  return {.name = std::move(name),
-          .family = "llama",
-          .hidden = hidden,
-          .vocabulary = vocabulary,
-          .layers = std::vector<Layer>(layers, layer),
-          .outer_linears = {{.name = "head",
-                             .role = Linear::Role::head,
-                             .outputs = {{vocabulary, 1, padded}},
-                             .input = stream}},
-          .embedding_parameters = vocabulary * hidden,
-          .other_parameters = hidden};
+namespace fs = std::filesystem;
+
+bool is_there(const fs::path& path) {
+  std::error_code error;
+  return fs::status(path, error).type() != fs::file_type::not_found && error != std::errc::filename_too_long;
+}
+
+// A folder of the Hugging Face cache keeps each revision under snapshots/, and names the current one.
+fs::path current_snapshot(const fs::path& folder) {
+  const auto revision = read_file(folder / "refs" / "main");
+  return revision ? folder / "snapshots" / trim(*revision) : folder;
+}
+
+std::string model_name(const fs::path& file) {
+  if (file.filename() != "config.json") return file.stem().string();
+  return fs::absolute(file).lexically_normal().parent_path().filename().string();
 }
 
 }  // namespace
 
-Model load_model(const std::string& source) {
-  if (source == "llama-3.1-8b") return llama(source, 32, 4096, 32, 8, 14336, 128256);
-  if (source == "llama-3.1-70b") return llama(source, 80, 8192, 64, 8, 28672, 128256);
-  const auto text = read_file(source);
-  const auto config = nlohmann::json::parse(text.value_or(""), nullptr, false);
-  if (!config.is_object() || config.value("model_type", "") != "llama") {
-    throw std::invalid_argument(fmt::format("{} is neither a built-in model nor a Llama config", source));
-  }
-  return llama(source, config.at("num_hidden_layers"), config.at("hidden_size"),
-               config.at("num_attention_heads"), config.at("num_key_value_heads"),
-               config.at("intermediate_size"), config.at("vocab_size"));
+std::optional<Model> builtin_model(const std::string& source) {
+  std::error_code ignored;
+  if (fs::is_regular_file(source, ignored) || fs::exists(fs::path(source) / "config.json", ignored))
+    return std::nullopt;
+  const auto settings = builtin_settings(source);
+  if (!settings) return std::nullopt;
+  return build_model(*settings, source);
 }
 
-std::vector<std::string_view> builtin_model_names() { return {"llama-3.1-8b", "llama-3.1-70b"}; }
+fs::path source_file(const std::string& source, std::string_view other_forms) {
+  if (!is_there(source)) {
+    throw std::invalid_argument(fmt::format("{}: no such file or folder, and not {}a built-in model ({})",
+                                            source, other_forms, fmt::join(builtin_model_names(), ", ")));
+  }
+  if (std::error_code ignored; !fs::is_directory(source, ignored)) return source;
+  fs::path config = current_snapshot(source) / "config.json";
+  if (!is_there(config))
+    throw std::invalid_argument(fmt::format("{}: the folder has no config.json", source));
+  return config;
+}
+
+Model read_model(InputFile& input) {
+  if (!starts_like_json(input.head()))
+    input.fail("is not a Hugging Face model config, which is a JSON object");
+  const Settings settings = read_settings(input);
+  try {
+    return build_model(settings, to_utf8(model_name(input.name())));
+  } catch (const std::invalid_argument& error) {
+    input.fail(error.what());
+  }
+}
+
+Model load_model(const std::string& source) {
+  if (auto model = builtin_model(source)) return std::move(*model);
+  InputFile input(source_file(source, ""));
+  return read_model(input);
+}
 
 }  // namespace warpwright
