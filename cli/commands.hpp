@@ -7,5 +7,6 @@ namespace warpwright::cli {
 
 void add_estimate(CLI::App& app);
 void add_report(CLI::App& app);
+void add_shapes(CLI::App& app);
 
 }  // namespace warpwright::cli

@@ -5,8 +5,16 @@
 #include "base/log.hpp"
 #include "base/problem.hpp"
 #include "base/text_table.hpp"
+#include "workload/model.hpp"
 
 namespace warpwright::cli {
+
+std::string source_help() {
+  return fmt::format(
+      "MxNxK; a Hugging Face config or model folder; a shape table, TunableOp file, cuBLAS or cuBLASLt log, "
+      "torch.profiler trace or list of recorded misses; or one of {}",
+      fmt::join(builtin_model_names(), ", "));
+}
 
 void add_shape_flags(CLI::App& command, ShapeOptions& options) {
   command.add_option("--tokens", options.tokens, "Token counts to list a model's products for")

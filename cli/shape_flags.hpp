@@ -9,6 +9,9 @@
 
 namespace warpwright::cli {
 
+// What a SOURCE may be, for --help.
+std::string source_help();
+
 // Adds --tokens, --tp, --dtype and --training. `options` must outlive the parse.
 void add_shape_flags(CLI::App& command, ShapeOptions& options);
 

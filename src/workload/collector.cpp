@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::int64_t kMaxTokens = (std::int64_t{1} << 31) - 1;
 constexpr std::size_t kMaxNameLength = 60;
+constexpr std::size_t kMaxWarnings = 20;
 
 void set_input_type(GemmProblem& problem, DType dtype) {
   // Of the outputs that a source can state, only fp32 goes with every input type.
@@ -21,12 +22,14 @@ void set_input_type(GemmProblem& problem, DType dtype) {
 }
 
 // Items that are tuned in different forms stay apart, even where their plain problems agree.
-std::string merge_key(const WorkItem& item) {
-  std::string key = describe(item.problem);
-  if (item.accelerated) key += "|" + describe(*item.accelerated);
-  if (item.scales != ScaleKind::unstated) key += fmt::format("|{}", name(item.scales));
-  if (item.experts) key += fmt::format("|{}/{}", item.experts->rows, item.experts->experts);
-  return key;
+bool is_same_work(const WorkItem& a, const WorkItem& b) {
+  return a.problem == b.problem && a.accelerated == b.accelerated && a.scales == b.scales &&
+         a.experts == b.experts;
+}
+
+void add_count(std::int64_t& total, std::int64_t count) {
+  if (__builtin_add_overflow(total, count, &total))
+    throw std::invalid_argument("a product's counts add up to over 2^63");
 }
 
 void merge_name(std::string& names, const std::string& name) {
@@ -43,6 +46,21 @@ void merge_name(std::string& names, const std::string& name) {
 std::string_view name(ScaleKind scales) {
   constexpr std::array<std::string_view, 4> kNames{"unstated", "tensor", "row", "block"};
   return kNames.at(static_cast<std::size_t>(scales));
+}
+
+std::size_t hash_of(const GemmProblem& problem) {
+  std::size_t hash = static_cast<std::size_t>(problem.dtype) << 8U | static_cast<std::size_t>(problem.layout);
+  const auto mix = [&](std::int64_t value) {
+    hash = (hash ^ (hash >> 29U) ^ static_cast<std::size_t>(value)) * 0x9E3779B97F4A7C15;
+  };
+  for (const std::int64_t size :
+       {problem.m, problem.n, problem.k, problem.batch, problem.parts[0], problem.parts[1]})
+    mix(size);
+  for (const Strides* strides : {&problem.a, &problem.b, &problem.c, &problem.d}) {
+    mix(strides->row.value_or(-1));
+    mix(strides->batch.value_or(-1));
+  }
+  return hash;
 }
 
 GemmProblem input_gradient(const GemmProblem& forward) {
@@ -82,7 +100,8 @@ Collector::Collector(ShapeOptions options) : options_(std::move(options)) {
 void Collector::begin(const std::string& source) {
   workload_.sources.push_back({.source = source});
   skipped_index_.clear();
-  found_ = 0;
+  found_any_ = false;
+  earlier_warnings_ = workload_.warnings.size();
 }
 
 void Collector::add(WorkItem item, std::int64_t line) {
@@ -118,47 +137,52 @@ void Collector::merge(WorkItem item, std::int64_t line) {
   try {
     validate(problem);
   } catch (const std::invalid_argument& error) {
-    skip(line, describe(problem), error.what());
+    skip(line, describe(problem), error.what(), item.count);
     return;
   }
   if (std::min({problem.m, problem.n, problem.k, problem.batch}) == 0) {
-    skip(line, describe(problem), "an empty product has nothing to time");
+    skip(line, describe(problem), "an empty product has nothing to time", item.count);
     return;
   }
-  ++found_;
+  found_any_ = true;
   item.problem = canonical(item.problem);
   if (size_bytes(problem.dtype) != 2) item.accelerated.reset();
   if (size_bytes(problem.dtype) != 1) item.scales = ScaleKind::unstated;
   if (item.accelerated) item.accelerated = canonical(*item.accelerated);
-  const auto [entry, is_new] = item_index_.try_emplace(merge_key(item), workload_.items.size());
-  if (is_new) {
+  const std::size_t key = hash_of(problem);
+  const auto [first, last] = item_index_.equal_range(key);
+  const auto entry =
+      std::find_if(first, last, [&](const auto& e) { return is_same_work(workload_.items[e.second], item); });
+  if (entry == last) {
+    item_index_.emplace(key, workload_.items.size());
     workload_.items.push_back(std::move(item));
     check_size();
     return;
   }
   WorkItem& merged = workload_.items[entry->second];
-  if (__builtin_add_overflow(merged.count, item.count, &merged.count)) {
-    throw std::invalid_argument(fmt::format("the counts of {} add up to over 2^63", describe(problem)));
-  }
+  add_count(merged.count, item.count);
   merge_name(merged.name, item.name);
 }
 
-void Collector::skip(std::int64_t line, std::string what, std::string reason) {
-  ++found_;
+void Collector::skip(std::int64_t line, std::string what, std::string reason, std::int64_t count) {
+  found_any_ = true;
   const auto [entry, is_new] = skipped_index_.try_emplace(what + '\n' + reason, workload_.skipped.size());
   if (is_new) {
-    workload_.skipped.push_back({source().source, line, std::move(what), std::move(reason)});
+    workload_.skipped.push_back({source().source, line, std::move(what), std::move(reason), count});
     check_size();
   } else {
-    ++workload_.skipped[entry->second].count;
+    add_count(workload_.skipped[entry->second].count, count);
   }
 }
 
 void Collector::warn(const std::string& message) {
+  std::vector<std::string>& warnings = workload_.warnings;
+  const std::size_t so_far = warnings.size() - earlier_warnings_;
+  if (so_far > kMaxWarnings) return;
   std::string full = fmt::format("{}: {}", source().source, message);
-  if (std::ranges::find(workload_.warnings, full) == workload_.warnings.end()) {
-    workload_.warnings.push_back(std::move(full));
-  }
+  if (std::ranges::find(warnings, full) != warnings.end()) return;
+  warnings.push_back(so_far < kMaxWarnings ? std::move(full)
+                                           : source().source + ": further warnings are left out");
 }
 
 void Collector::check_size() const {

@@ -64,8 +64,9 @@ struct Workload {
   std::vector<std::string> warnings;  // what was assumed or not understood; the caller shows them
 };
 
-// Throws std::invalid_argument, naming the source and the cause, for one that is unreadable, ambiguous or
-// holds no product at all. `items` is empty only if every product was skipped.
+// Throws std::invalid_argument, naming the source, the line and the cause, for one that is unreadable,
+// ambiguous or of no known kind. `items` is empty if every product was skipped, or (with a warning) if there
+// was none.
 Workload load_workload(const std::vector<std::string>& sources, const ShapeOptions& options);
 
 }  // namespace warpwright

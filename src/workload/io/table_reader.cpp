@@ -11,7 +11,8 @@
 namespace warpwright {
 namespace {
 
-constexpr std::string_view kDelimiters = ",;\t| ";
+constexpr std::string_view kDelimiters = ",;\t|";
+constexpr std::string_view kBlank = " ";
 constexpr std::size_t kMaxHeaderBytes = std::size_t{1} << 20;
 
 // Splits lines into cells. A quoted cell may run on over several lines.
@@ -75,6 +76,54 @@ std::optional<std::string> unquoted_line(std::string_view line) {
   return cells.front();
 }
 
+std::vector<std::string> bare_names(const std::vector<std::string>& cells, bool without_brackets) {
+  std::vector<std::string> names;
+  names.reserve(cells.size());
+  for (const std::string& cell : cells) {
+    names.push_back(bare_name(without_brackets ? cell.substr(0, cell.find_first_of("([", 1)) : cell));
+  }
+  return names;
+}
+
+struct Header {
+  char delimiter = ',';
+  bool whole_lines_quoted = false;
+  std::vector<std::string> cells;
+};
+
+std::optional<Header> split_header(std::string_view line, std::string_view delimiters,
+                                   const TableReader::HeaderTest& is_header) {
+  const bool is_delimited = line.find_first_of(",;|") != std::string_view::npos;
+  for (const char delimiter : delimiters) {
+    if (delimiter == ' ' && is_delimited) continue;
+    if (delimiter == ' ' && line.starts_with('#')) line.remove_prefix(1);  // as numpy writes a header
+    Header header{delimiter};
+    if (!CellSplitter(delimiter, header.cells).add_line(line) ||
+        header.cells.size() > TableReader::kMaxColumns)
+      continue;
+    if (header.cells.size() == 1 && (is_delimited || contains(line, "\t"))) continue;  // "M;N;K" is not "mnk"
+    if (is_header(bare_names(header.cells, false)) || is_header(bare_names(header.cells, true)))
+      return header;
+  }
+  return std::nullopt;
+}
+
+std::optional<Header> as_header(std::string_view raw, std::string_view delimiters,
+                                const TableReader::HeaderTest& is_header) {
+  const std::string line = to_utf8(raw);
+  if (auto header = split_header(line, delimiters, is_header)) return header;
+  auto header = split_header(unquoted_line(line).value_or(""), delimiters, is_header);
+  if (header) header->whole_lines_quoted = true;
+  return header;
+}
+
+bool head_has_header(std::string_view head, std::string_view delimiters,
+                     const TableReader::HeaderTest& is_header) {
+  return std::ranges::any_of(first_lines(head, TableReader::kMaxTitleLines), [&](std::string_view line) {
+    return as_header(line, delimiters, is_header).has_value();
+  });
+}
+
 template <class Parse>
 auto parse_cell(const TableReader& table, std::optional<std::size_t> column, Parse parse)
     -> std::optional<decltype(parse("", DecimalMark::point))> {
@@ -96,59 +145,51 @@ bool is_blank_cell(std::string_view text) {
   return text.size() <= 4 && !is_digit(text.front()) && std::ranges::count(kBlanks, lower_case(text)) > 0;
 }
 
+bool TableReader::has_header(std::string_view head, const HeaderTest& is_header) {
+  return head_has_header(head, kDelimiters, is_header) || head_has_header(head, kBlank, is_header);
+}
+
 TableReader::TableReader(InputFile& input, const HeaderTest& is_header, std::string_view expected)
     : input_(input) {
+  // Blanks part cells only as a last resort, since the words of a title could pass for a header.
+  const std::string_view delimiters =
+      head_has_header(input.head(), kDelimiters, is_header) ? kDelimiters : kBlank;
   std::string first;
   std::int64_t first_line = 1;
   std::size_t bytes = 0;
-  std::string_view raw;
-  while (input_.line_number() < kMaxTitleLines && input_.read_line(raw)) {
-    bytes += raw.size();
-    const std::string line = to_utf8(raw.substr(0, kMaxHeaderBytes));
-    if (first.empty()) {
-      first = trim(line);
+  std::string_view line;
+  while (input_.line_number() < kMaxTitleLines && input_.read_line(line)) {
+    if (first.empty() && !trim(line).empty()) {
+      first = excerpt(trim(line));
       first_line = input_.line_number();
     }
+    bytes += line.size();
     if (bytes > kMaxHeaderBytes) break;
-    if (try_header(line, is_header)) return;
-    const auto inner = unquoted_line(line);
-    whole_lines_quoted_ = inner && try_header(*inner, is_header);
-    if (whole_lines_quoted_) return;
-  }
-  input_.fail(first_line,
-              fmt::format("found no header with {}; the file starts with {}", expected, excerpt(first)));
-}
-
-bool TableReader::try_header(std::string_view line, const HeaderTest& is_header) {
-  for (const char delimiter : kDelimiters) {
-    // "# M N K" names the columns as numpy does; where other delimiters part them, '#' may name one.
-    const bool commented = delimiter == ' ' && line.starts_with('#');
-    if (!CellSplitter(delimiter, header_).add_line(line.substr(commented ? 1 : 0))) continue;
-    if (delimiter == ' ' && line.find_first_of(",;|") != std::string_view::npos) continue;
-    names_.resize(header_.size());
-    std::ranges::transform(header_, names_.begin(), bare_name);
-    // A header of one cell is tried only whole: "M,N,K" is not the one name "mnk".
-    if (header_.size() == 1 && line.find_first_of(",;\t|") != std::string_view::npos) continue;
-    if (header_.size() <= kMaxColumns && is_header(names_)) {
-      delimiter_ = delimiter;
+    if (auto header = as_header(line, delimiters, is_header)) {
+      delimiter_ = header->delimiter;
+      whole_lines_quoted_ = header->whole_lines_quoted;
+      header_ = std::move(header->cells);
+      names_ = bare_names(header_, false);
+      short_names_ = bare_names(header_, true);
       line_ = header_line_ = input_.line_number();
-      return true;
+      return;
     }
   }
-  return false;
+  input_.fail(first_line, fmt::format("found no header with {}; the file starts with {}", expected, first));
 }
 
 std::optional<std::size_t> TableReader::column(std::initializer_list<std::string_view> names) const {
-  for (const std::string_view name : names) {
-    const std::string bare = bare_name(name);
-    const auto found = std::ranges::find(names_, bare);
-    if (found == names_.end()) continue;
-    const auto index = static_cast<std::size_t>(found - names_.begin());
-    if (std::find(found + 1, names_.end(), bare) != names_.end()) {
-      input_.fail(header_line_,
-                  fmt::format("two columns are named {}; rename or remove one", excerpt(header_[index])));
+  for (const auto* known : {&names_, &short_names_}) {
+    for (const std::string_view name : names) {
+      const auto found = std::ranges::find(*known, bare_name(name));
+      if (found == known->end()) continue;
+      const auto index = static_cast<std::size_t>(found - known->begin());
+      if (std::find(found + 1, known->end(), *found) != known->end()) {
+        input_.fail(header_line_,
+                    fmt::format("two columns are named {}; rename or remove one", excerpt(header_[index])));
+      }
+      return index;
     }
-    return index;
   }
   return std::nullopt;
 }

@@ -25,6 +25,9 @@ class TableReader {
   // Is given a line's cells as bare names: "Start (ns)" comes as "startns".
   using HeaderTest = std::function<bool(const std::vector<std::string>& names)>;
 
+  // True if the start of a file has a line that passes `is_header`.
+  static bool has_header(std::string_view head, const HeaderTest& is_header);
+
   // Reads up to the first line that passes `is_header`. If there is none, the error says that a header with
   // `expected` is needed, and what the file starts with.
   TableReader(InputFile& input, const HeaderTest& is_header, std::string_view expected);
@@ -33,7 +36,7 @@ class TableReader {
   [[nodiscard]] const std::vector<std::string>& header() const { return header_; }
 
   // The column with the first of `names` that the header has, in any case and with any punctuation.
-  // Refuses a header that has it twice.
+  // Failing that, "M (tokens)" will do for "m". Refuses a header that has the name twice.
   [[nodiscard]] std::optional<std::size_t> column(std::initializer_list<std::string_view> names) const;
 
   // Moves to the next row; false at the end. Refuses a row with more cells than the header.
@@ -56,7 +59,6 @@ class TableReader {
   [[noreturn]] void fail(std::size_t column, std::string_view cause) const;
 
  private:
-  bool try_header(std::string_view line, const HeaderTest& is_header);
   bool read_record();
   [[nodiscard]] bool holds_data() const;
 
@@ -67,6 +69,7 @@ class TableReader {
   std::int64_t line_ = 0;
   std::vector<std::string> header_;
   std::vector<std::string> names_;
+  std::vector<std::string> short_names_;
   std::vector<std::string> cells_;
 };
 

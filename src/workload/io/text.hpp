@@ -23,6 +23,9 @@ std::size_t blank_length(std::string_view text);
 // The pieces between separators, empty ones too.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
+// Up to `count` lines that are not empty.
+std::vector<std::string_view> first_lines(std::string_view text, std::size_t count);
+
 std::string lower_case(std::string_view text);
 
 // Lower-case letters and digits alone, so that "Batch size" and "batch_size" compare equal.

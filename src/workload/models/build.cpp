@@ -42,7 +42,8 @@ Settings guessed_defaults(const Config& config) {
 
 void warn_of_guesses(const Config& config, Model& model) {
   std::string message = fmt::format(
-      "the model type {} is not known, so its keys are read as a Llama's, with {} MLP and {} embeddings",
+      "the model type {} is not known, so its figures may be off: its keys are read as a Llama's, with {} "
+      "MLP and {} embeddings",
       excerpt(model.family), config.flag("ungated") ? "an ungated" : "a gated",
       model.tied_embeddings ? "tied" : "untied");
   std::vector<std::string> unread = config.unread_sizes();
@@ -52,11 +53,12 @@ void warn_of_guesses(const Config& config, Model& model) {
 }
 
 void refuse_other_models(const Config& config, const std::string& family) {
-  if (config.flag("is_encoder_decoder") || config.has("encoder_layers") || config.has("num_decoder_layers")) {
-    throw std::invalid_argument(
-        fmt::format("{} is an encoder-decoder model, which is not understood; "
-                    "record a torch.profiler trace of it and give that",
-                    excerpt(family)));
+  const bool has_encoder =
+      config.flag("is_encoder_decoder") || config.has("encoder_layers") || config.has("num_decoder_layers");
+  if (has_encoder || config.flag("not_understood")) {
+    throw std::invalid_argument(fmt::format(
+        "the structure of the {}model {} is not understood; give a torch.profiler trace of it instead",
+        has_encoder ? "encoder-decoder " : "", excerpt(family)));
   }
   if (family.empty() && !config.has("hidden_size")) {
     throw std::invalid_argument(
@@ -232,9 +234,9 @@ Model build_model(const Settings& settings, std::string name) {
   }
   const Config stated(text, {});
   Model model{.name = std::move(name), .family = family_of(stated)};
-  refuse_other_models(stated, model.family);
   const auto defaults = family_defaults(model.family, nested);
   Config config(std::move(text), defaults ? *defaults : guessed_defaults(stated));
+  refuse_other_models(config, model.family);
 
   model.hidden = config.size("hidden_size");
   model.vocabulary = config.size("vocab_size");

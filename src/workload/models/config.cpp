@@ -38,6 +38,7 @@ constexpr auto kSpellings = std::to_array<std::string_view>({
     "num_experts n_routed_experts num_local_experts moe_num_experts ffn_config.moe_num_experts",
     "num_experts_per_tok num_experts_per_token experts_per_token moe_top_k moe_topk moe_k top_k_experts "
     "ffn_config.moe_top_k num_selected_experts",
+    "enable_moe_block is_moe",
     "moe_intermediate_size expert_ffn_hidden_size expert_intermediate_size",
     "n_shared_experts num_shared_experts moe_num_shared_experts num_shared_expert",
     "shared_expert_intermediate_size moe_shared_expert_intermediate_size shared_intermediate_size "
@@ -106,6 +107,8 @@ std::string Config::text(std::string_view key) const {
   if (setting == nullptr) return "";
   if (!setting->is_list) return setting->entries.front();
   if (!layer_) throw std::invalid_argument(fmt::format("\"{}\" is a list, but must be one value", spelling));
+  if (setting->entries.size() == 1 && parse_integer(setting->entries.front()))
+    return setting->entries.front();
   if (*layer_ >= std::ssize(setting->entries)) {
     throw std::invalid_argument(fmt::format("\"{}\" has {} entries, fewer than the model has layers",
                                             spelling, setting->entries.size()));

@@ -37,6 +37,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"ministral3", "num_key_value_heads=8 head_dim=128"},
     {"minicpm minicpm3 smollm3", "tie_word_embeddings"},
     {"internlm", "mlp_bias=false"},
+    {"bitnet", "hidden_act=relu2"},
     {"arcee", "ungated"},
     {"apertus", "ungated use_qk_norm"},
     {"nemotron", "ungated norm_bias"},
@@ -157,13 +158,19 @@ constexpr auto kFamilies = std::to_array<Family>({
      "tie_word_embeddings use_qk_norm short_convolution use_conv_bias=false conv_kernel=3 "
      "block_auto_adjust_ff_dim"},
     {"lfm2_moe", "tie_word_embeddings use_qk_norm short_convolution use_conv_bias=false conv_kernel=3"},
+
+    // Read by their keys, these would come out far from the truth.
+    {"arctic jetmoe zamba zamba2 recurrent_gemma rwkv rwkv5 rwkv6 rwkv7 xlstm openelm hrm moshi",
+     "not_understood"},
 });
 
 }  // namespace
 
 std::optional<Settings> family_defaults(std::string_view model_type, bool nested) {
   std::string type = lower_case(model_type);
-  if (type.ends_with("_text")) type.resize(type.size() - std::string_view("_text").size());
+  for (const std::string_view suffix : {"_text", "_text_model"}) {
+    if (type.ends_with(suffix)) type.resize(type.size() - suffix.size());
+  }
   for (const Family& family : kFamilies) {
     if (std::ranges::count(split(family.types, ' '), type) == 0) continue;
     Settings defaults = parse_settings(family.defaults);
