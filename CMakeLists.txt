@@ -60,8 +60,11 @@ target_compile_options(warpwright_cli PRIVATE -O0)
 target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
   ww_base
   ww_report
+  ww_tune
   ww_workload
 )
+
+add_subdirectory(tools)
 
 if(WARPWRIGHT_PYTHON)
   add_subdirectory(python bindings)

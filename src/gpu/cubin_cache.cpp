@@ -1,7 +1,10 @@
 #include "gpu/cubin_cache.hpp"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <map>
@@ -124,6 +127,20 @@ std::vector<std::string> obtain_cubins(const std::vector<KernelSource>& sources)
   });
   return failures;
 }
+
+CompileAhead::CompileAhead(std::vector<KernelSource> sources)
+    : thread_([sources = std::move(sources)](const std::stop_token& stop) {
+        // The thread that feeds the GPU must not wait for a core. On Linux this is inherited by the pool
+        // alone.
+        ::setpriority(PRIO_PROCESS, static_cast<id_t>(::gettid()), 10);
+        std::set<std::string> seen;
+        std::vector<KernelSource> distinct;
+        std::ranges::copy_if(sources, std::back_inserter(distinct),
+                             [&](const KernelSource& source) { return seen.insert(source.text).second; });
+        parallel_for(distinct.size(), [&](std::size_t i) {
+          if (!stop.stop_requested()) obtain_cubins({distinct[i]});  // whoever needs it hears of a failure
+        });
+      }) {}
 
 std::uint64_t compilation_count() { return state().compilations; }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "gpu/compiler.hpp"
@@ -30,6 +31,16 @@ std::string obtain_cubin(const KernelSource& source);
 
 // The same for many, on all cores. Gives each source's failure, empty where there was none.
 std::vector<std::string> obtain_cubins(const std::vector<KernelSource>& sources);
+
+// Obtains cubins in the background, in order, so that the GPU can time one problem's kernels while the next
+// problem's compile. Its destructor abandons those that have not been started.
+class CompileAhead {
+ public:
+  explicit CompileAhead(std::vector<KernelSource> sources);
+
+ private:
+  std::jthread thread_;
+};
 
 std::uint64_t compilation_count();
 
