@@ -16,7 +16,7 @@ struct EstimateFlags {
   std::string sizes;
   std::string dtype = "bf16";
   std::string layout = "nt";
-  std::string model = "classic";
+  std::string model = "hopper";
   std::optional<std::string> tile;
   EstimateRequest request;
   bool json = false;
@@ -32,8 +32,9 @@ void estimate(EstimateFlags flags) {
   flags.request.problem = workload.items.front().problem;
   flags.request.problem.dtype = parse_dtype(flags.dtype);
   flags.request.problem.layout = parse_layout(flags.layout);
-  if (flags.tile) flags.request.tile = parse_sizes<3>("--tile", *flags.tile, "128x128x64");
-  const EstimateReport report = explain_classic(flags.request);
+  if (flags.tile) flags.request.pins.tile = parse_sizes<3>("--tile", *flags.tile, "128x128x64");
+  const EstimateReport report =
+      flags.model == "classic" ? explain_classic(flags.request) : explain_hopper(flags.request);
   fmt::print("{}", flags.json ? report.json : report.text);
 }
 
@@ -46,14 +47,14 @@ void add_estimate(CLI::App& app) {
   command.add_option("MxNxK", flags->sizes, "The product's sizes")->required();
   command.add_option("--gpu", flags->request.gpu, "The card, such as h100 or h200")->required();
   command.add_option("--model", flags->model, "The cost model")
-      ->check(CLI::IsMember({"classic"}))
+      ->check(CLI::IsMember({"hopper", "classic"}))
       ->capture_default_str();
   command.add_option("--dtype", flags->dtype, "Input type")->capture_default_str();
   command.add_option("--layout", flags->layout, "nn, nt, tn or tt")->capture_default_str();
   command.add_option("--tile", flags->tile, "A block's tile")->type_name("MxNxK");
-  command.add_option("--split-k", flags->request.split_k, "Blocks that share one tile's K");
-  command.add_option("--warps", flags->request.warps, "Warps that multiply in a block");
-  command.add_option("--stages", flags->request.stages, "Depth of the load pipeline");
+  command.add_option("--split-k", flags->request.pins.split_k, "Blocks that share one tile's K");
+  command.add_option("--warps", flags->request.pins.warps, "Warps that multiply in a block");
+  command.add_option("--stages", flags->request.pins.stages, "Depth of the load pipeline");
   command.add_flag("--json", flags->json, "Print one JSON object");
   command.callback([flags] { estimate(*flags); });
 }

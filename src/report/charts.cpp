@@ -82,7 +82,11 @@ class LogAxis {
   [[nodiscard]] std::vector<double> ticks() const {
     std::vector<double> values;
     const int step = 1 + (last_ - first_) / 7;
-    for (int decade = first_; decade <= last_; decade += step) values.push_back(std::pow(10.0, decade));
+    for (int decade = first_; decade <= last_; decade += step) {
+      const double value = std::pow(10.0, decade);
+      values.push_back(value);
+      if (last_ - first_ <= 2 && decade < last_) values.insert(values.end(), {2 * value, 5 * value});
+    }
     return values;
   }
 

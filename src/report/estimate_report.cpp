@@ -4,14 +4,18 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/files.hpp"
 #include "base/problem.hpp"
 #include "base/problem_json.hpp"
 #include "model/classic.hpp"
 #include "model/datasheet.hpp"
+#include "model/hopper.hpp"
 #include "report/table.hpp"
 
 namespace warpwright {
 namespace {
+
+constexpr std::size_t kConfigsShown = 5;
 
 using Terms = std::vector<std::pair<std::string, double>>;
 
@@ -44,13 +48,13 @@ std::pair<std::string, Json> opening(const EstimateRequest& request, const char*
 EstimateReport explain_classic(const EstimateRequest& request) {
   const classic::Config defaults;
   const auto [tile_m, tile_n, tile_k] =
-      request.tile.value_or(std::array{defaults.tile_m, defaults.tile_n, defaults.tile_k});
+      request.pins.tile.value_or(std::array{defaults.tile_m, defaults.tile_n, defaults.tile_k});
   const classic::Config config{tile_m,
                                tile_n,
                                tile_k,
-                               request.split_k.value_or(defaults.split_k),
-                               request.warps.value_or(defaults.warps),
-                               request.stages.value_or(defaults.stages)};
+                               request.pins.split_k.value_or(defaults.split_k),
+                               request.pins.warps.value_or(defaults.warps),
+                               request.pins.stages.value_or(defaults.stages)};
   const classic::Gpu gpu = classic::gpu(request.gpu);
   const classic::Estimate terms = classic::estimate(gpu, request.problem, config);
   auto [text, json] =
@@ -65,6 +69,38 @@ EstimateReport explain_classic(const EstimateRequest& request) {
     text += "Its pruning would drop this config: " + *reason + ".\n";
     json["pruned"] = *reason;
   }
+  return {text, json.dump(2) + '\n'};
+}
+
+EstimateReport explain_hopper(const EstimateRequest& request) {
+  const gemm::Task task{request.problem, device_like(datasheet(request.gpu))};
+  const std::vector<hopper::Ranked> ranked = hopper::rank(pinned_configs(task, request.pins), task,
+                                                          ceilings_for(task.device, default_store_folder()));
+  const auto& [best, p] = ranked.front();
+  auto [text, json] = opening(request, "hopper", gemm::describe(best), p.time_us, p.bound,
+                              {{"tensor", p.tensor_us},
+                               {"shared memory", p.smem_us},
+                               {"L2", p.l2_us},
+                               {"latency", p.latency_us},
+                               {"HBM", p.hbm_us},
+                               {"prologue", p.prologue_us},
+                               {"reduction", p.reduction_us},
+                               {"epilogue", p.epilogue_us}});
+  json.update({{"waves", p.waves}, {"fill", p.fill}, {"candidates", ranked.size()}});
+  Table table{.header = {"Config", "µs", "Bound", "Waves", "Fill"}};
+  for (std::size_t i = 0; i < std::min(ranked.size(), kConfigsShown); ++i) {
+    const auto& [config, prediction] = ranked[i];
+    table.rows.push_back({gemm::describe(config), number_cell(prediction.time_us, 2),
+                          std::string(prediction.bound), number_cell(prediction.waves, 2),
+                          percent_cell(prediction.fill, 0)});
+    json["best"].push_back(
+        {{"config", gemm::describe(config)}, {"time_us", prediction.time_us}, {"bound", prediction.bound}});
+  }
+  text += fmt::format(
+      "\nThe main loop takes about as long as the slowest of the first five terms, and the last three come "
+      "on top.\n"
+      "\nThe best of {} configs that fit:\n{}",
+      ranked.size(), to_text(table));
   return {text, json.dump(2) + '\n'};
 }
 

@@ -1,10 +1,9 @@
 // A cost model's prediction for one product, explained.
 #pragma once
 
-#include <array>
-#include <optional>
 #include <string>
 
+#include "model/pinned_configs.hpp"
 #include "warpwright/problem.hpp"
 
 namespace warpwright {
@@ -12,11 +11,7 @@ namespace warpwright {
 struct EstimateRequest {
   GemmProblem problem;
   std::string gpu;
-  // The classic model defaults what is unset.
-  std::optional<std::array<int, 3>> tile;
-  std::optional<int> split_k;
-  std::optional<int> warps;
-  std::optional<int> stages;
+  Pins pins;  // the classic model defaults what is unset
 };
 
 struct EstimateReport {
@@ -25,5 +20,8 @@ struct EstimateReport {
 };
 
 EstimateReport explain_classic(const EstimateRequest& request);
+
+// The best config that the pins allow, and the next few.
+EstimateReport explain_hopper(const EstimateRequest& request);
 
 }  // namespace warpwright

@@ -40,9 +40,10 @@ void add_schedules(Document& page, const std::vector<ShapeRaces>& shapes) {
   page.table(summary_table(shapes));
   page.paragraph("TFLOP/s of each schedule's best kernel:");
   page.table(rate_table(shapes));
-  if (variant_columns(shapes).empty()) return;
-  page.paragraph("Speedup of each variant:");
-  page.table(variant_table(shapes));
+  for (const Column& column : schedule_columns(shapes)) {
+    const Table variants = variant_table(shapes, column.schedule);
+    if (variants.header.size() > 2) page.table(variants);
+  }
 }
 
 void add_stability(Document& page, const std::vector<ShapeRaces>& shapes) {

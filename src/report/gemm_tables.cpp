@@ -27,6 +27,12 @@ std::vector<Column> columns_of(const std::vector<ShapeRaces>& shapes, bool by_va
   return columns;
 }
 
+std::vector<Column> variants_of(const std::vector<ShapeRaces>& shapes, const std::string& schedule) {
+  std::vector<Column> columns = columns_of(shapes, true);
+  std::erase_if(columns, [&](const Column& column) { return column.schedule != schedule; });
+  return columns;
+}
+
 Table grid(const std::vector<ShapeRaces>& shapes, const std::vector<Column>& columns,
            Cell (*show)(const Entry&)) {
   Table table{.header = {"Shape"}};
@@ -94,9 +100,6 @@ std::string title_of(const GemmRow& row) { return Column{row.schedule, row.varia
 std::vector<Column> schedule_columns(const std::vector<ShapeRaces>& shapes) {
   return columns_of(shapes, false);
 }
-std::vector<Column> variant_columns(const std::vector<ShapeRaces>& shapes) {
-  return columns_of(shapes, true);
-}
 
 std::optional<Entry> entry_of(const ShapeRaces& shape, const Column& column) {
   const auto belongs = [&](const GemmRow& row) {
@@ -131,7 +134,6 @@ Table speedup_table(const std::vector<ShapeRaces>& shapes) {
 
 Table summary_table(const std::vector<ShapeRaces>& shapes) {
   Table table{.header = {"Schedule", "Variant", "Shapes", "Geometric mean", "Worst", "Best"}};
-  const std::vector<Column> variants = variant_columns(shapes);
   const auto add = [&](const Column& column, const std::string& variant) {
     std::vector<Margin> margins;
     for (const ShapeRaces& shape : shapes) {
@@ -145,9 +147,7 @@ Table summary_table(const std::vector<ShapeRaces>& shapes) {
   };
   for (const Column& column : schedule_columns(shapes)) {
     add(column, "best on each shape");
-    for (const Column& variant : variants) {
-      if (variant.schedule == column.schedule) add(variant, variant.variant);
-    }
+    for (const Column& variant : variants_of(shapes, column.schedule)) add(variant, variant.variant);
   }
   return table;
 }
@@ -157,8 +157,9 @@ Table rate_table(const std::vector<ShapeRaces>& shapes) {
               [](const Entry& entry) { return number_cell(entry.row->tflops, 0); });
 }
 
-Table variant_table(const std::vector<ShapeRaces>& shapes) {
-  return grid(shapes, variant_columns(shapes), [](const Entry& entry) { return speedup_cell(entry.margin); });
+Table variant_table(const std::vector<ShapeRaces>& shapes, const std::string& schedule) {
+  return grid(shapes, variants_of(shapes, schedule),
+              [](const Entry& entry) { return speedup_cell(entry.margin); });
 }
 
 Table stability_table(const std::vector<ShapeRaces>& shapes) {

@@ -25,7 +25,6 @@ struct Entry {
 };
 
 std::vector<Column> schedule_columns(const std::vector<ShapeRaces>& shapes);
-std::vector<Column> variant_columns(const std::vector<ShapeRaces>& shapes);
 std::optional<Entry> entry_of(const ShapeRaces& shape, const Column& column);
 
 // "tiled, group_m 8".
@@ -34,7 +33,7 @@ std::string title_of(const GemmRow& row);
 Table speedup_table(const std::vector<ShapeRaces>& shapes);
 Table summary_table(const std::vector<ShapeRaces>& shapes);  // each schedule and variant over all shapes
 Table rate_table(const std::vector<ShapeRaces>& shapes);     // TFLOP/s by shape and schedule
-Table variant_table(const std::vector<ShapeRaces>& shapes);
+Table variant_table(const std::vector<ShapeRaces>& shapes, const std::string& schedule);
 Table stability_table(const std::vector<ShapeRaces>& shapes);
 Table profile_table(const std::vector<Profile>& profiles);
 Table candidate_table(const std::vector<ShapeRaces>& shapes);
