@@ -9,14 +9,15 @@ WW_DEVICE u32 shared_address(const void* pointer) {
   return static_cast<u32>(__cvta_generic_to_shared(pointer));
 }
 
-// Spins until `done()`. In a test build a wait of some seconds traps, so that a wrong barrier cannot hang.
+// Spins until `done()`. In a test build a wait of some seconds faults, so that a wrong barrier cannot hang.
+// It does so by a null store: a trap instruction makes ptxas spill in kernels that use setmaxnreg.
 template <class Condition>
 WW_DEVICE void spin_until(Condition done) {
 #ifdef WARPWRIGHT_BOUNDED_WAITS
   if (done()) return;
   const u32 start = static_cast<u32>(clock64() >> 24);
   while (!done()) {
-    if (static_cast<u32>(clock64() >> 24) - start > 512) __trap();
+    if (static_cast<u32>(clock64() >> 24) - start > 512) asm volatile("st.global.u32 [%0], 0;" ::"l"(u64{0}));
   }
 #else
   while (!done()) {

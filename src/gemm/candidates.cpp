@@ -90,6 +90,10 @@ class Generator {
     for (i64 waves = fewest_waves; waves < fewest_waves + 3; ++waves) {
       const i64 tiles = waves * capacity / row_patches * col_cluster;
       if (tiles > 0) widths.push_back(narrowest(tiles));
+      const i64 cluster = sms_ / capacity;
+      const i64 surely =
+          waves * (cluster > 2 ? sms_ * 10 / 11 / cluster : capacity) / row_patches * col_cluster;
+      if (surely > 0 && waves == fewest_waves) widths.push_back(narrowest(surely));
       if (tiles > 0 && waves == fewest_waves) widths.push_back(round_up<i64>(narrowest(tiles), 32));
     }
     for (const i64 round : {64, 128, 192, 256}) widths.push_back(std::min(round, narrowest(1)));

@@ -19,6 +19,7 @@ std::array<std::int64_t, 3> column_runs(const GemmProblem& problem) {
 }
 
 int usual_cluster_capacity(int sms, int cluster) {
+  if (cluster == 4) return sms / 16 * 4;
   if (cluster <= 2) return sms / cluster;
   // Of 132 SMs, about 120 lie in runs that larger clusters can fill.
   return sms * 10 / 11 / cluster;

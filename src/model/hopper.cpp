@@ -17,7 +17,7 @@ using gemm::Tiling;
 
 constexpr double kFlopPerClock = 4096;
 constexpr double kSmemBytesPerClock = 128;
-constexpr double kIngressBytesPerClock = 56;
+constexpr double kIngressBytesPerClock = 72;
 constexpr double kTripUs = 0.9;
 constexpr double kStepClocks = 150;
 
@@ -41,7 +41,7 @@ Prediction predict(const gemm::GemmConfig& config, const gemm::Task& task, const
   p.fill = flops(problem) / (tensor_clocks * kFlopPerClock * task.usable_sms());
   p.tensor_us =
       tensor_clocks / (ceilings.sustained_tflops * 1e6 / kFlopPerClock / task.device.sm_count / 0.93);
-  p.smem_us = steps * (mmas * (2048 + 32.0 * t.cols) + 0.5 * g.stage_bytes) / kSmemBytesPerClock / mhz;
+  p.smem_us = steps * (mmas * (2048 + 32.0 * t.cols) + 0.2 * g.stage_bytes) / kSmemBytesPerClock / mhz;
   const double all_steps = patches * g.multicast * static_cast<double>(grid.steps);
   const double l2_bytes = all_steps * (1.0 * g.a_bytes / t.cluster_n + 1.0 * g.b_bytes / t.cluster_m);
   p.l2_us =
@@ -57,7 +57,7 @@ Prediction predict(const gemm::GemmConfig& config, const gemm::Task& task, const
   if (t.cluster_k > 1) p.reduction_us = 0.3 + 2 * tile_bytes * (t.cluster_k - 1) / t.cluster_k / 32 / mhz;
   if (grid.shared_patches > 0) {
     const double senders = std::ceil(workers / static_cast<double>(grid.shared_patches));
-    p.reduction_us = 1.5 + 2 * tile_bytes * senders / 32 / mhz;
+    p.reduction_us = 2.5 + 2 * tile_bytes * senders / 32 / mhz;
   }
   const std::array<std::pair<double, std::string_view>, 5> terms{{{p.tensor_us, "tensor"},
                                                                   {p.smem_us, "shared memory"},
