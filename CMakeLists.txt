@@ -41,6 +41,7 @@ warpwright_layer(tune ww_model)
 warpwright_layer(api ww_tune)
 warpwright_layer(report ww_model)
 warpwright_layer(bench ww_report ww_gpu ww_workload)
+warpwright_layer(analyze ww_report ww_tune ww_workload)
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cuh kernels/*.hpp)
 set(embedded "${PROJECT_BINARY_DIR}/generated/embedded_kernels.inc")
@@ -58,6 +59,7 @@ set_target_properties(warpwright_cli PROPERTIES OUTPUT_NAME warpwright)
 # The commands only parse flags, and optimising CLI11 is the slowest part of a build.
 target_compile_options(warpwright_cli PRIVATE -O0)
 target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
+  ww_analyze
   ww_base
   ww_report
   ww_tune
@@ -65,6 +67,8 @@ target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
 )
 
 add_subdirectory(tools)
+add_executable(refit_forecast EXCLUDE_FROM_ALL tools/refit_forecast.cpp)
+target_link_libraries(refit_forecast PRIVATE ww_analyze)
 
 if(WARPWRIGHT_PYTHON)
   add_subdirectory(python bindings)

@@ -6,7 +6,11 @@
 namespace warpwright::cli {
 
 void add_estimate(CLI::App& app);
+void add_forecast(CLI::App& app);
+void add_mfu(CLI::App& app);
 void add_report(CLI::App& app);
 void add_shapes(CLI::App& app);
+void add_roofline(CLI::App& app);
+void add_trace(CLI::App& app);
 
 }  // namespace warpwright::cli

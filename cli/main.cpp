@@ -17,6 +17,10 @@ int run(int argc, char** argv) {
   warpwright::cli::add_shapes(app);
   warpwright::cli::add_estimate(app);
   warpwright::cli::add_report(app);
+  warpwright::cli::add_mfu(app);
+  warpwright::cli::add_roofline(app);
+  warpwright::cli::add_forecast(app);
+  warpwright::cli::add_trace(app);
 
   try {
     app.parse(argc, argv);

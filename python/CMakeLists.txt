@@ -20,6 +20,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${bindings})
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 target_link_libraries(_core PRIVATE
+  ww_analyze
   ww_api
   ww_model
 )

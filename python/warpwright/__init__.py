@@ -4,15 +4,19 @@ from warpwright import _checks, classic
 from warpwright._core import __version__, stats
 from warpwright._linear import linear
 from warpwright._matmul import matmul
+from warpwright._mfu import Mfu, MfuMeter, mfu
 from warpwright._models.accelerate import accelerate, restore, summary
 from warpwright._settings import options, tuning
 
 __all__ = [
+    "Mfu",
+    "MfuMeter",
     "__version__",
     "accelerate",
     "classic",
     "linear",
     "matmul",
+    "mfu",
     "options",
     "restore",
     "stats",

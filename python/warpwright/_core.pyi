@@ -28,3 +28,18 @@ def linear(
 def matmul(
     a: Tensor, b: Tensor, out: Tensor | None, backend: str, settings: Settings, tf32: bool
 ) -> Tensor | None: ...
+
+class MfuJob:
+    def json_at(self, tokens_per_second: float, /) -> str: ...
+
+def mfu_job(
+    source: str,
+    gpu: str,
+    seq_len: int,
+    gpus: int,
+    attention: str,
+    convention: str,
+    precision: str,
+    recompute: str,
+    recompute_share: float,
+) -> MfuJob: ...

@@ -1,0 +1,75 @@
+// Checks and names for the arguments that the analyses share. All throw std::invalid_argument.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace warpwright {
+
+enum class Precision : std::uint8_t { bf16, fp16, fp8 };
+// Whether attention's FLOPs count every query-key pair, or only those that a causal mask keeps.
+enum class Mask : std::uint8_t { full, causal };
+// Six FLOPs for each weight that a token is multiplied by, or for each active parameter.
+enum class Convention : std::uint8_t { matmul, six_n };
+enum class Recompute : std::uint8_t { none, selective_attn, selective_op, some_layers, full };
+enum class DpMode : std::uint8_t { ddp, zero1, zero2, zero3, hsdp };
+// Scores written to memory; FlashAttention-2 or Triton, on mma.sync; FlashAttention-3 or cuDNN, on wgmma.
+enum class AttentionKernel : std::uint8_t { unfused, flash2, flash3 };
+
+template <typename Choice>
+struct Choices;
+
+template <>
+struct Choices<Precision> {
+  static constexpr std::string_view kWhat = "precision";
+  static constexpr std::array kNames{"bf16", "fp16", "fp8"};
+};
+template <>
+struct Choices<Mask> {
+  static constexpr std::string_view kWhat = "attention";
+  static constexpr std::array kNames{"full", "causal"};
+};
+template <>
+struct Choices<Convention> {
+  static constexpr std::string_view kWhat = "convention";
+  static constexpr std::array kNames{"matmul", "6n"};
+};
+template <>
+struct Choices<Recompute> {
+  static constexpr std::string_view kWhat = "recomputation";
+  static constexpr std::array kNames{"none", "selective_attn", "selective_op", "some_layers", "full"};
+};
+template <>
+struct Choices<DpMode> {
+  static constexpr std::string_view kWhat = "data-parallel mode";
+  static constexpr std::array kNames{"ddp", "zero1", "zero2", "zero3", "hsdp"};
+};
+template <>
+struct Choices<AttentionKernel> {
+  static constexpr std::string_view kWhat = "attention kernel";
+  static constexpr std::array kNames{"unfused", "flash2", "flash3"};
+};
+
+// Ignores case and punctuation, so "ZeRO-3" finds "zero3".
+std::size_t choice_index(std::string_view what, std::span<const char* const> names, std::string_view text);
+
+template <typename Choice>
+Choice parse_choice(std::string_view text) {
+  return static_cast<Choice>(choice_index(Choices<Choice>::kWhat, Choices<Choice>::kNames, text));
+}
+
+template <typename Choice>
+const char* choice_name(Choice choice) {
+  return Choices<Choice>::kNames.at(static_cast<std::size_t>(choice));
+}
+
+// From 1 to 2^31 - 1, so that the product of two counts cannot overflow.
+void require_count(std::string_view what, std::int64_t value);
+// Finite and above zero.
+void require_positive(std::string_view what, double value);
+// From 0 to 1.
+void require_share(std::string_view what, double value);
+
+}  // namespace warpwright
