@@ -32,7 +32,7 @@ void estimate(EstimateFlags flags) {
   flags.request.problem = workload.items.front().problem;
   flags.request.problem.dtype = parse_dtype(flags.dtype);
   flags.request.problem.layout = parse_layout(flags.layout);
-  if (flags.tile) flags.request.pins.tile = parse_sizes<3>("--tile", *flags.tile, "128x128x64");
+  if (flags.tile) flags.request.pins.tile = parse_flag_sizes<3>("--tile", *flags.tile, "128x128x64");
   const EstimateReport report =
       flags.model == "classic" ? explain_classic(flags.request) : explain_hopper(flags.request);
   fmt::print("{}", flags.json ? report.json : report.text);

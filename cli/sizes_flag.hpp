@@ -14,7 +14,7 @@
 namespace warpwright::cli {
 
 template <std::size_t kCount>
-std::array<int, kCount> parse_sizes(const char* flag, const std::string& text, const char* example) {
+std::array<int, kCount> parse_flag_sizes(const char* flag, const std::string& text, const char* example) {
   std::array<int, kCount> sizes{};
   std::istringstream stream("x" + text);
   bool valid = true;

@@ -17,7 +17,7 @@ namespace {
 using Intervals = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
 
 constexpr std::array kKinds{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMSET};
-constexpr std::size_t kBufferBytes = std::size_t{1} << 18;
+constexpr std::size_t kBufferBytes = std::size_t{256} * 1024;
 
 struct Cupti {
   gpu::SharedLibrary library{"libcupti.so.13", "install CUDA's CUPTI package, or use another --timer"};

@@ -111,7 +111,7 @@ std::string throttle_causes(std::uint64_t mask) {
   constexpr std::array<std::pair<std::uint64_t, const char*>, 5> kCauses{{{0x04, "power limit"},
                                                                           {0x08, "hardware slowdown"},
                                                                           {0x10, "sync boost"},
-                                                                          {0x20 | 0x40, "temperature"},
+                                                                          {0x60, "temperature"},
                                                                           {0x80, "power brake"}}};
   std::string words;
   for (const auto& [bits, cause] : kCauses) {

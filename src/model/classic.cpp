@@ -27,8 +27,8 @@ constexpr double kLoadLatencyCycles = 300;
 constexpr double kTooShallowPenalty = 10;
 constexpr std::size_t kKeptPerGroup = 2;
 // Binary prefixes over decimal rates give the original's milliseconds, 6.9% and 4.6% low.
-constexpr double kGibi = 1 << 30;
-constexpr double kMebi = 1 << 20;
+constexpr double kGibi = 0x1p30;
+constexpr double kMebi = 0x1p20;
 constexpr double kUsPerMs = 1e3;
 
 void require_positive(const char* what, double value) {

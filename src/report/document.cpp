@@ -30,7 +30,7 @@ void Document::callout(const std::string& text, Tone tone) {
 void Document::list(const std::vector<std::string>& items) {
   if (items.empty()) return;
   body_ += "<ul>\n";
-  markdown_ += "\n";
+  markdown_ += '\n';
   for (const std::string& item : items) {
     body_ += "<li>" + escape_html(item) + "</li>\n";
     markdown_ += "- " + escape_markdown(item) + "\n";

@@ -18,7 +18,7 @@ std::size_t sequence_length(std::string_view text) {
   const std::size_t length =
       2 + static_cast<std::size_t>(lead >= 0xE0) + static_cast<std::size_t>(lead >= 0xF0);
   for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
+    if (byte(i) < 0x80 || byte(i) > 0xBF) return 0;
   }
   return length;
 }

@@ -138,7 +138,8 @@ Json write(const T& value) {
     Json object = Json::object();
     members(value, [&](const char* key, const auto& member) {
       Json json = write(member);
-      if (!json.empty() && json != "") object[key] = std::move(json);
+      const bool is_blank = json.is_string() ? json.get<std::string>().empty() : json.empty();
+      if (!is_blank) object[key] = std::move(json);
     });
     return object;
   }

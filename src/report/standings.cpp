@@ -16,6 +16,11 @@ bool repeated_together(const GemmRow& row, const GemmRow& rival) {
   return row.repeats_us.size() > 1 && row.repeats_us.size() == rival.repeats_us.size();
 }
 
+// A median's standard error is about one interquartile range over the root of the count.
+double median_error(const GemmRow& row) {
+  return row.spread.value_or(0) / std::sqrt(std::max(row.samples, 1));
+}
+
 std::optional<Margin> margin_over(const Race& race, const GemmRow* rival) {
   const GemmRow* ours = fastest(race, Role::ours);
   if (ours == nullptr || rival == nullptr) return std::nullopt;
@@ -47,7 +52,9 @@ Margin margin(const GemmRow& row, const GemmRow& rival) {
   std::vector<double> ratios(row.repeats_us.size());
   std::ranges::transform(rival.repeats_us, row.repeats_us, ratios.begin(), std::divides{});
   const auto [lowest, highest] = std::ranges::minmax(ratios);
-  return {speedup, std::max(kLeastNoise, (highest - lowest) / (highest + lowest))};
+  // A few repeats can agree by chance when the samples within them are wild, as on a shared card.
+  const double chance = 2 * std::hypot(median_error(row), median_error(rival));
+  return {speedup, std::max({kLeastNoise, chance, (highest - lowest) / (highest + lowest)})};
 }
 
 Margin overall(const std::vector<Margin>& margins) {

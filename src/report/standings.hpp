@@ -28,7 +28,7 @@ struct Margin {
 };
 
 // `row` against `rival`, both timed rows of one race. The noise is half the range of their ratio over the
-// repeats, or the larger spread if they were not repeated.
+// repeats or twice its standard error, whichever is more; or the larger spread if they were not repeated.
 Margin margin(const GemmRow& row, const GemmRow& rival);
 
 // The geometric mean of one or more, with their mean noise: errors on one card are not independent.

@@ -39,6 +39,9 @@ TEST(Verdict, IsJudgedAgainstTheNoise) {
   EXPECT_THAT(headline({race_with({210, 210, 210})}), StartsWith("Loss"));
   EXPECT_THAT(headline({race_with({199, 199, 199})}), StartsWith("Tie"));
   EXPECT_THAT(headline({race_with({175, 190, 205})}), StartsWith("Tie"));
+  Race wild = race_with({190, 190, 190});
+  wild.rows[1].spread = 0.2;
+  EXPECT_THAT(headline({wild}), StartsWith("Tie"));
 }
 
 TEST(Verdict, IsTheGeometricMeanOverShapes) {
