@@ -40,8 +40,8 @@ warpwright_layer(model ww_gemm)
 warpwright_layer(tune ww_model)
 warpwright_layer(api ww_tune)
 warpwright_layer(report ww_model)
-warpwright_layer(bench ww_report ww_gpu ww_workload)
 warpwright_layer(analyze ww_report ww_tune ww_workload)
+warpwright_layer(bench ww_report ww_tune ww_workload)
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cuh kernels/*.hpp)
 set(embedded "${PROJECT_BINARY_DIR}/generated/embedded_kernels.inc")
@@ -53,6 +53,13 @@ target_include_directories(ww_gpu PRIVATE "${PROJECT_BINARY_DIR}/generated")
 target_include_directories(ww_gpu SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(ww_gpu PRIVATE WARPWRIGHT_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 
+set(commit_header "${PROJECT_BINARY_DIR}/generated/commit.hpp")
+add_custom_target(ww_commit BYPRODUCTS "${commit_header}"
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DOUTPUT=${commit_header}"
+          -P "${PROJECT_SOURCE_DIR}/cmake/Commit.cmake" VERBATIM)
+add_dependencies(ww_bench ww_commit)
+target_include_directories(ww_bench PRIVATE "${PROJECT_BINARY_DIR}/generated")
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(warpwright_cli ${cli_sources})
 set_target_properties(warpwright_cli PROPERTIES OUTPUT_NAME warpwright)
@@ -61,6 +68,7 @@ target_compile_options(warpwright_cli PRIVATE -O0)
 target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
   ww_analyze
   ww_base
+  ww_bench
   ww_report
   ww_tune
   ww_workload

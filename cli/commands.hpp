@@ -5,6 +5,7 @@
 
 namespace warpwright::cli {
 
+void add_bench(CLI::App& app);
 void add_estimate(CLI::App& app);
 void add_forecast(CLI::App& app);
 void add_mfu(CLI::App& app);

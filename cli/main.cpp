@@ -15,6 +15,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "warpwright " WARPWRIGHT_VERSION);
   app.require_subcommand(1);
   warpwright::cli::add_shapes(app);
+  warpwright::cli::add_bench(app);
   warpwright::cli::add_estimate(app);
   warpwright::cli::add_report(app);
   warpwright::cli::add_mfu(app);

@@ -1,0 +1,60 @@
+#include "bench/dry_run.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/problem.hpp"
+#include "base/text_table.hpp"
+#include "gemm/fit.hpp"
+#include "model/ceilings.hpp"
+#include "report/table.hpp"
+
+namespace warpwright::bench {
+namespace {
+
+Table candidates_of(const gemm::Task& task, const Selection& selection) {
+  Table table{.header = {"Schedule", "Variant", "Kernel"},
+              .rows = {{"cuBLASLt", "baseline", "its heuristic's first choice"}}};
+  if (selection.has("vendor")) table.rows.push_back({"vendor", "", "the rest of cuBLASLt's shortlist"});
+  for (const auto& [config, variant] : lineup(task, selection)) {
+    table.rows.push_back({gemm::schedule_name(config), variant, gemm::describe(config)});
+  }
+  return table;
+}
+
+}  // namespace
+
+std::string dry_run(const Request& request, const Plan& plan, bool as_json) {
+  const bool has_gpu = gpu::device_count() > 0;
+  const gpu::Device device = has_gpu ? gpu::device(request.device) : device_like(datasheet("h200"));
+  Json json{{"measured", false},       {"run_id", plan.info.id},   {"folder", plan.folder},
+            {"gpu", device.name},      {"timer", plan.info.timer}, {"profiling", request.profiling},
+            {"shapes", Json::array()}, {"omitted", plan.omitted}};
+  std::string text;
+  for (const WorkItem& item : plan.products) {
+    const gemm::Task task{item.problem, device};
+    const Table table = candidates_of(task, request.selection);
+    text += printable(describe(item.problem) + (item.name.empty() ? "" : ", " + item.name)) + '\n' +
+            to_text(table);
+    Json& shape = json["shapes"].emplace_back(problem_to_json(item.problem));
+    for (const auto& row : table.rows) {
+      shape["candidates"].push_back(
+          {{"schedule", row[0].text}, {"variant", row[1].text}, {"kernel", row[2].text}});
+    }
+    if (const auto reason = gemm::why_not_native(task)) {
+      text += "cuBLASLt alone: " + *reason + ".\n";
+      shape["vendor_only"] = *reason;
+    }
+    text += '\n';
+  }
+  if (as_json) return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  for (const std::string& note : plan.omitted) text += printable(note) + '\n';
+  return text + fmt::format("Dry run: {} shape{} on {}{}, with the {} timer{}, would go to {}.\n",
+                            plan.info.planned, plan.info.planned == 1 ? "" : "s", device.name,
+                            has_gpu ? "" : " (assumed: there is no GPU here)", plan.info.timer,
+                            request.profiling ? " and then Nsight Compute" : "",
+                            printable(plan.folder.string()));
+}
+
+}  // namespace warpwright::bench

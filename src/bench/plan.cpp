@@ -1,0 +1,110 @@
+#include "bench/plan.hpp"
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <ctime>
+#include <stdexcept>
+
+#include "base/log.hpp"
+#include "base/problem.hpp"
+#include "base/text_table.hpp"
+#include "commit.hpp"
+#include "report/run_folder.hpp"
+
+namespace warpwright::bench {
+namespace {
+
+constexpr std::string_view kStudySuite = "h200-matmul-autotune";
+
+// As a shell would need it, so that the recorded command can be pasted.
+std::string shell_word(const std::string& word) {
+  const auto is_safe = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-./,=:").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_safe)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+// A Llama 2 7B's MLP at 512 tokens and a cube, with B stored K x N as the public study had it.
+std::vector<WorkItem> study_products(std::optional<DType> only) {
+  constexpr std::array<std::array<int, 3>, 3> kSizes{
+      {{512, 11008, 4096}, {512, 4096, 11008}, {4096, 4096, 4096}}};
+  std::vector<WorkItem> products;
+  for (const DType dtype : only ? std::vector{*only} : std::vector{DType::bf16, DType::fp16}) {
+    for (const auto& [m, n, k] : kSizes)
+      products.push_back({.problem = {.m = m, .n = n, .k = k, .dtype = dtype, .layout = Layout::nn}});
+  }
+  return products;
+}
+
+void add_workload(Plan& plan, const Request& request) {
+  const Workload workload = load_workload(request.sources, request.shape_options);
+  for (const std::string& warning : workload.warnings) warn_once(printable(warning));
+  plan.products = workload.items;
+  for (const Skipped& skipped : workload.skipped)
+    plan.omitted.push_back(fmt::format("{} was not timed: {}.", skipped.what, skipped.reason));
+}
+
+// A run has one race for each problem, whatever the layers that share it.
+void keep_timeable(Plan& plan) {
+  std::vector<WorkItem> kept;
+  for (const WorkItem& item : plan.products) {
+    if (size_bytes(item.problem.dtype) == 1 || flops(item.problem) == 0) {
+      plan.omitted.push_back(
+          fmt::format("{} was not timed: {}.", describe(item.problem),
+                      flops(item.problem) == 0 ? "it is empty" : "8-bit products cannot run yet"));
+    } else if (std::ranges::count(kept, item.problem, &WorkItem::problem) == 0) {
+      kept.push_back(item);
+    }
+  }
+  if (kept.empty()) throw std::invalid_argument("there is nothing to time. " + printable(plan.omitted.at(0)));
+  plan.products = std::move(kept);
+}
+
+void add_work(Plan& plan, const Request& request) {
+  const auto suite = std::ranges::find_first_of(request.sources, std::array{kStudySuite});
+  const bool is_suite = suite != request.sources.end();
+  const ShapeOptions& options = request.shape_options;
+  if (is_suite && (request.sources.size() > 1 || options.tokens != ShapeOptions{}.tokens || options.tp != 1 ||
+                   options.training)) {
+    throw std::invalid_argument(
+        *suite + " is a suite: it goes with no other source, and without --tokens, --tp or --training");
+  }
+  if (is_suite) {
+    plan.products = study_products(options.dtype);
+  } else {
+    add_workload(plan, request);
+  }
+  keep_timeable(plan);
+}
+
+}  // namespace
+
+Plan make_plan(const Request& request) {
+  if (request.sources.empty()) {
+    throw std::invalid_argument(
+        fmt::format("bench needs a suite ({}) or a source, such as 512x4096x4096", kStudySuite));
+  }
+  validate(request.selection);
+  const std::tm now = fmt::gmtime(std::time(nullptr));
+  const std::string id = request.run_id.value_or(fmt::format("{:%Y%m%d-%H%M%S}", now));
+  Plan plan{.folder = new_run_folder(request.runs_folder, id), .timer = request.timer.value_or(Timer::graph)};
+  add_work(plan, request);
+  std::vector<std::string> words(request.command.size());
+  std::ranges::transform(request.command, words.begin(), shell_word);
+  plan.info = {.id = id,
+               .suite = fmt::format("{}", fmt::join(request.sources, ", ")),
+               .started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", now),
+               .command = fmt::format("{}", fmt::join(words, " ")),
+               .commit = WARPWRIGHT_COMMIT,
+               .timer = std::string(name(plan.timer)),
+               .planned = static_cast<int>(plan.products.size())};
+  return plan;
+}
+
+}  // namespace warpwright::bench

@@ -1,0 +1,41 @@
+// What a benchmark is to run, settled before any GPU is touched.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/lineup.hpp"
+#include "bench/timers.hpp"
+#include "report/run.hpp"
+#include "workload/workload.hpp"
+
+namespace warpwright::bench {
+
+struct Request {
+  std::vector<std::string> sources;  // or one suite's name
+  ShapeOptions shape_options;
+  Selection selection;
+  std::optional<Timer> timer;  // unset: the suite's own
+  int repeats = 5;
+  bool profiling = false;
+  int device = 0;
+  std::optional<std::string> run_id;  // unset: the time
+  std::filesystem::path runs_folder = "runs";
+  std::vector<std::string> command;
+};
+
+struct Plan {
+  RunInfo info;  // but for the machine and the method
+  std::filesystem::path folder;
+  Timer timer = Timer::graph;
+  std::vector<WorkItem> products;
+  std::vector<std::string> omitted;
+};
+
+// Throws std::invalid_argument for a bad request, a run id that is taken, or sources with nothing to time.
+Plan make_plan(const Request& request);
+
+}  // namespace warpwright::bench

@@ -1,0 +1,99 @@
+import csv
+import json
+import shutil
+import subprocess
+
+import pytest
+
+SUITE = "h200-matmul-autotune"
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
+
+
+def has_hopper():
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    return shutil.which(query[0]) and subprocess.run(query, capture_output=True).stdout.startswith(b"9.0")
+
+
+needs_hopper = pytest.mark.skipif(not has_hopper(), reason="needs a Hopper GPU")
+
+
+def dry_run(cli, *arguments):
+    return json.loads(cli("bench", *arguments, "--dry-run", "--json", env=NO_GPU).stdout)
+
+
+def kinds(shape):
+    return {(candidate["schedule"], candidate["variant"]) for candidate in shape["candidates"]}
+
+
+def test_a_dry_run_lists_the_study_and_writes_nothing(cli, tmp_path):
+    shapes = dry_run(cli, SUITE)["shapes"]
+    sizes = [(512, 11008, 4096), (512, 4096, 11008), (4096, 4096, 4096)]
+    wanted = [(*size, dtype) for dtype in ("bf16", "fp16") for size in sizes]
+    assert [(shape["m"], shape["n"], shape["k"], shape["dtype"]) for shape in shapes] == wanted
+    for shape in shapes:
+        assert {("cuBLASLt", "baseline"), ("tiled", "group_m 1"), ("persistent", "4 waves")} <= kinds(shape)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_schedules_and_waves_choose_the_candidates(cli):
+    (shape,) = dry_run(cli, "--schedules", "persistent", "--persistent-waves", "1,3,3", "4096x4096x4096")[
+        "shapes"
+    ]
+    assert kinds(shape) == {("cuBLASLt", "baseline"), ("persistent", "1 wave"), ("persistent", "3 waves")}
+    kernels = [candidate["kernel"] for candidate in shape["candidates"]]
+    assert len(kernels) == len(set(kernels))
+
+
+def test_a_model_is_a_source(cli):
+    shapes = dry_run(cli, "llama-3.1-8b", "--tokens", 16)["shapes"]
+    assert (16, 4096, 14336) in [(shape["m"], shape["n"], shape["k"]) for shape in shapes]
+
+
+def test_a_dry_run_says_why_only_the_vendor_would_run(cli):
+    done = cli("bench", "1x105x107", "--dry-run", env=NO_GPU)
+    assert "cuBLASLt alone: our kernels need strides" in done.stdout
+    assert "assumed: there is no GPU" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "needs a suite"),
+        ([SUITE, "64x64x64"], "no other source"),
+        ([SUITE, "--schedules", "tiled,fast"], "unknown schedule 'fast'"),
+        ([SUITE, "--persistent-waves", "5"], "takes 1, 2, 3, 4, not 5"),
+        ([SUITE, "--timer", "wall"], "unknown timer 'wall'"),
+        ([SUITE, "--run-id", "../up"], "run id"),
+        ([SUITE, "--run-id", "old"], "never overwritten"),
+        ([SUITE, "--dtype", "e4m3"], "nothing to time"),
+    ],
+)
+def test_bad_input_is_named_before_any_gpu_is_needed(cli, tmp_path, arguments, cause):
+    (tmp_path / "runs" / "old").mkdir(parents=True)
+    assert cause in cli("bench", *arguments, status=2, env=NO_GPU).stderr
+
+
+def test_without_a_gpu_the_run_id_stays_free(cli, tmp_path):
+    assert "warpwright: error" in cli("bench", SUITE, "--run-id", "first", status=1, env=NO_GPU).stderr
+    assert not (tmp_path / "runs").exists()
+
+
+@needs_hopper
+@pytest.mark.parametrize("timer", ["graph", "kernel", "sync"])
+def test_every_candidate_is_checked_and_timed(cli, tmp_path, timer):
+    flags = ["--timer", timer, "--schedules", "persistent", "--repeats", 2, "--run-id", "run", "--json"]
+    answer = json.loads(cli("bench", "512x4096x1024", "1x105x107", *flags).stdout)
+    assert answer["complete"]
+    with (tmp_path / "runs" / "run" / "gemm.csv").open() as file:
+        *timed, skipped = csv.DictReader(file)
+    assert {row["check"] for row in timed} == {"passed"}
+    assert all(float(row["p50_us"]) > 0 for row in timed)
+    assert (skipped["check"], skipped["m"]) == ("skipped", "1")
+
+
+@needs_hopper
+def test_without_ncu_the_run_stays_timing_only(cli, tmp_path):
+    flags = ["--schedules", "tiled", "--repeats", 2, "--with-profiling", "--json"]
+    answer = json.loads(cli("bench", "512x4096x1024", *flags, env={"PATH": str(tmp_path)}).stdout)
+    assert answer["outcome"] is not None
+    assert any("ncu is not on PATH" in limit for limit in answer["limits"])
