@@ -71,12 +71,11 @@ std::vector<Cell> row_of(const Score& now, const Score& before) {
 }
 
 void compare_setups(Comparison& result, const Run& run, const Run& earlier) {
-  constexpr std::array<std::string_view, 7> kVital{"Card",        "SMs",   "Top SM clock", "Memory clock",
-                                                   "Power limit", "Timer", "Method"};
+  constexpr std::array<std::string_view, 6> kVital{"Card",         "SMs",         "Top SM clock",
+                                                   "Memory clock", "Power limit", "Timer"};
   std::map<std::string, std::pair<std::string, std::string>> values;
   for (const auto& [what, value] : setup_of(earlier)) values[what].first = value;
   for (const auto& [what, value] : setup_of(run)) values[what].second = value;
-  values["Method"] = {earlier.info.method, run.info.method};
   const auto shown = [](const std::string& value) { return value.empty() ? "not recorded" : value; };
   for (const auto& [what, pair] : values) {
     if (pair.first == pair.second) continue;
@@ -85,6 +84,8 @@ void compare_setups(Comparison& result, const Run& run, const Run& earlier) {
         .push_back(fmt::format("{} differs: \"{}\" in {}, \"{}\" in {}.", what, shown(pair.first),
                                earlier.info.id, shown(pair.second), run.info.id));
   }
+  if (run.info.method != earlier.info.method)
+    result.warnings.emplace_back("Method differs: each run's report states its own.");
   if (!earlier.info.complete) result.warnings.push_back(earlier.info.id + " did not finish.");
 }
 

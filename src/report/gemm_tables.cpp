@@ -114,20 +114,21 @@ std::optional<Entry> entry_of(const ShapeRaces& shape, const Column& column) {
 }
 
 Table speedup_table(const std::vector<ShapeRaces>& shapes) {
-  Table table{.header = {"Shape", "Name", "cuBLASLt, µs", "Ours, µs", "Our TFLOP/s", "Speedup", "Noise",
-                         "Outcome", "Schedule"}};
+  Table table{.header = {"Shape", "Speedup", "Outcome", "Noise", "Ours, µs", "cuBLASLt, µs", "Our TFLOP/s",
+                         "Schedule", "Name"}};
   for (const ShapeRaces& shape : shapes) {
     const GemmRow* baseline = fastest(shape.own(), Role::baseline);
-    std::vector<Cell> cells{shape.name, shape.own().label,
-                            baseline != nullptr ? number_cell(baseline->p50_us, 1) : Cell{}};
-    if (const auto lead = our_margin(shape.own())) {
-      const GemmRow& ours = *fastest(shape.own(), Role::ours);
-      cells.insert(
-          cells.end(),
-          {number_cell(ours.p50_us, 1), number_cell(ours.tflops, 0), speedup_cell(*lead), noise_cell(*lead),
-           toned_cell(std::string(name(lead->outcome())), tone_of(lead->outcome())), title_of(ours)});
+    const Cell baseline_us = baseline != nullptr ? number_cell(baseline->p50_us, 1) : Cell{};
+    const auto lead = our_margin(shape.own());
+    if (!lead) {
+      table.rows.push_back({shape.name, "", "not raced", "", "", baseline_us, "", "", shape.own().label});
+      continue;
     }
-    table.rows.push_back(std::move(cells));
+    const GemmRow& ours = *fastest(shape.own(), Role::ours);
+    table.rows.push_back({shape.name, speedup_cell(*lead),
+                          toned_cell(std::string(name(lead->outcome())), tone_of(lead->outcome())),
+                          noise_cell(*lead), number_cell(ours.p50_us, 1), baseline_us,
+                          number_cell(ours.tflops, 0), title_of(ours), shape.own().label});
   }
   return without_empty_columns(std::move(table));
 }

@@ -20,7 +20,11 @@ ul { padding-left: 1.3em; }
 .good { --tone: var(--good); } .bad { --tone: var(--bad); } .caution { --tone: var(--caution); }
 .callout { padding: 12px 16px; font-size: 1.1em; background: var(--wash);
   border-left: 5px solid var(--tone, var(--faint)); }
-.scroll { overflow: auto; max-height: 85vh; margin: 1em 0; }
+/* A shadow on the right says that there is more; the paper-coloured patch covers it at the table's end. */
+.scroll { overflow: auto; max-height: 85vh; margin: 1em 0;
+  background: linear-gradient(var(--paper), var(--paper)) right / 16px 100% no-repeat local,
+    linear-gradient(to left, #8888, transparent) right / 14px 100% no-repeat; }
+@media (max-width: 600px) { .scroll table { font-size: .8em; } .scroll :is(th, td) { padding: 4px 6px; } }
 table { border-collapse: collapse; min-width: 100%; font-size: .9em; font-variant-numeric: tabular-nums; }
 th, td { padding: 4px 8px; text-align: left; border-bottom: 1px solid var(--rule); }
 th { position: sticky; top: 0; background: var(--wash); vertical-align: bottom; }
