@@ -6,6 +6,9 @@
 namespace warpwright::cli {
 
 void add_bench(CLI::App& app);
+void add_doctor(CLI::App& app);
+void add_store(CLI::App& app);
+void add_tune(CLI::App& app);
 void add_estimate(CLI::App& app);
 void add_forecast(CLI::App& app);
 void add_mfu(CLI::App& app);

@@ -14,7 +14,10 @@ int run(int argc, char** argv) {
   CLI::App app{"Faster matrix products for LLMs on Hopper GPUs.", "warpwright"};
   app.set_version_flag("--version", "warpwright " WARPWRIGHT_VERSION);
   app.require_subcommand(1);
+  warpwright::cli::add_tune(app);
   warpwright::cli::add_shapes(app);
+  warpwright::cli::add_store(app);
+  warpwright::cli::add_doctor(app);
   warpwright::cli::add_bench(app);
   warpwright::cli::add_estimate(app);
   warpwright::cli::add_report(app);

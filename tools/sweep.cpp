@@ -100,14 +100,13 @@ void sweep(std::size_t breadth, std::chrono::seconds budget) {
     for (const gemm::GemmConfig& config : job.configs)
       sources.push_back(gemm::kernel_source(config, job.task.problem));
   }
+  if (budget.count() == 0) {
+    gpu::obtain_cubins(sources);
+    return;
+  }
   const gpu::CompileAhead ahead(std::move(sources));
   const gpu::DeviceScope scope(0);
   const gpu::OwnedStream stream = gpu::make_stream();
-  const gpu::Kernel probe(gpu::device(0), gemm::plain_sources(90)[1]);
-  for (int cluster = 1; cluster <= 8; ++cluster) {
-    const gpu::LaunchShape shape{.threads = 256, .smem_bytes = gpu::device(0).smem_bytes, .cluster = cluster};
-    fmt::print(stderr, "clusters of {}: {} at once\n", cluster, probe.resident_clusters(shape));
-  }
   for (Job& job : jobs) {
     if (std::chrono::steady_clock::now() - start > budget) break;
     Json result = run(job, stream.get());

@@ -34,7 +34,7 @@ class Fragment {
     if (kO.terms && params_.bias != nullptr) {
 #pragma unroll
       for (int half = 0; half < (kG.gated ? 2 : 1); ++half) scale_and_bias(half);
-    } else {
+    } else if (params_.alpha != 1.0F) {
 #pragma unroll
       for (int i = 0; i < kG.sums; ++i) {
         float& sum = sums_[i / (kT.cols / 2)][i % (kT.cols / 2)];

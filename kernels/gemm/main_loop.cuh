@@ -48,7 +48,7 @@ class MainLoop {
   // Passes over the stages that the other consumer of a pingpong pair takes.
   WW_DEVICE void skip(const Piece& piece) { position_.skip(piece.end_step - piece.first_step); }
 
-  // `meanwhile()` runs once in each step, while the tensor cores are busy.
+  // `meanwhile(steps so far)` runs in each step, while the tensor cores are busy.
   template <class Meanwhile>
   WW_DEVICE void multiply(typename B::Sums& sums, const Piece& piece, Meanwhile meanwhile) {
     if constexpr (kT.pingpong) {
@@ -70,7 +70,7 @@ class MainLoop {
       if (!first) release(previous);
       previous = position_.stage;
       position_.advance();
-      meanwhile();
+      meanwhile(step - piece.first_step);
     }
     ptx::wgmma_wait<0>();
 #pragma unroll

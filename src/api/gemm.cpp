@@ -30,12 +30,7 @@ Task task_for(const GemmProblem& problem, const PlanOptions& options) {
     throw std::invalid_argument(
         fmt::format("a product takes bf16, fp16, fp32 or tf32, not {}", name(problem.dtype)));
   }
-  if (options.sm_limit < 0)
-    throw std::invalid_argument(fmt::format("sm_limit is {}, under 0", options.sm_limit));
-  if (options.batch_invariant && options.backend == Backend::cublaslt) {
-    throw std::invalid_argument(
-        "batch_invariant needs our kernels, so it cannot go with the cublaslt backend");
-  }
+  validate(options);
   return {canonical(problem), gpu::device(options.device), options};
 }
 

@@ -9,11 +9,14 @@
 
 namespace warpwright {
 
-void parallel_for(std::size_t count, const std::function<void(std::size_t)>& body) {
+std::size_t core_count() {
   cpu_set_t allowed;
-  const std::size_t cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                                ? CPU_COUNT(&allowed)
-                                : std::thread::hardware_concurrency();
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+void parallel_for(std::size_t count, const std::function<void(std::size_t)>& body) {
+  const std::size_t cores = core_count();
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t i = next++; i < count; i = next++) body(i);

@@ -196,6 +196,15 @@ void validate(const GemmProblem& problem) {
   }
 }
 
+void validate(const PlanOptions& options) {
+  if (options.sm_limit < 0)
+    throw std::invalid_argument(fmt::format("sm_limit is {}, under 0", options.sm_limit));
+  if (options.batch_invariant && options.backend == Backend::cublaslt) {
+    throw std::invalid_argument(
+        "batch_invariant needs our kernels, so it cannot go with the cublaslt backend");
+  }
+}
+
 GemmProblem canonical(GemmProblem problem) {
   const DType output = output_type(problem);
   problem.out_dtype.reset();

@@ -55,6 +55,7 @@ double least_bytes(const GemmProblem& problem);  // each operand moved once
 
 // Throws std::invalid_argument, naming the values, unless the sizes and strides describe a product.
 void validate(const GemmProblem& problem);
+void validate(const PlanOptions& options);
 
 // The one spelling of a problem: defaults, packed strides and strides that cannot matter are unset.
 GemmProblem canonical(GemmProblem problem);

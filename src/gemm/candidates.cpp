@@ -51,7 +51,7 @@ class Generator {
     // A few tokens against short tiles of weights: these spread over all SMs without dividing K.
     for (int rows = 16; rows < kMmaRows && problem_.m <= kMmaRows; rows += 8) {
       const i64 tiles = problem_.batch * ceil_div<i64>(problem_.n, rows);
-      if (tiles <= sms_ && rows < problem_.n)
+      if (tiles <= 2 * sms_ && rows < problem_.n)
         add_clusters({.rows = rows, .consumers = 1, .swapped = true}, kMmaRows);
     }
     return std::move(found_);
@@ -70,7 +70,7 @@ class Generator {
         const int cluster = cluster_m * cluster_n * cluster_k;
         if (cluster > 8 || (cluster_k > 1 && (tiling.pingpong || row_patches * cluster > 2 * sms_))) continue;
         tiling.cluster_k = cluster_k;
-        add_widths(tiling, most_cols, row_patches, sms_ / cluster);
+        add_widths(tiling, most_cols, row_patches, usual_cluster_capacity(static_cast<int>(sms_), cluster));
       }
     }
   }
@@ -90,10 +90,6 @@ class Generator {
     for (i64 waves = fewest_waves; waves < fewest_waves + 3; ++waves) {
       const i64 tiles = waves * capacity / row_patches * col_cluster;
       if (tiles > 0) widths.push_back(narrowest(tiles));
-      const i64 cluster = sms_ / capacity;
-      const i64 surely =
-          waves * (cluster > 2 ? sms_ * 10 / 11 / cluster : capacity) / row_patches * col_cluster;
-      if (surely > 0 && waves == fewest_waves) widths.push_back(narrowest(surely));
       if (tiles > 0 && waves == fewest_waves) widths.push_back(round_up<i64>(narrowest(tiles), 32));
     }
     for (const i64 round : {64, 128, 192, 256}) widths.push_back(std::min(round, narrowest(1)));
@@ -102,6 +98,7 @@ class Generator {
 
     for (const i64 cols : widths) {
       if (cols > most_cols || ceil_div(along_cols, cols) < col_cluster) continue;
+      if (tiling.cluster_k > 1 && tiling.rows < kMmaRows && cols > 128) continue;  // mostly sends unused rows
       // Small tiles over many waves only move more bytes than large ones.
       const i64 patches = patches_at(cols);
       const i64 most_waves = tiling.cluster_k > 1 ? 2 : 4 * fewest_waves;

@@ -19,10 +19,9 @@ std::array<std::int64_t, 3> column_runs(const GemmProblem& problem) {
 }
 
 int usual_cluster_capacity(int sms, int cluster) {
-  if (cluster == 4) return sms / 16 * 4;
-  if (cluster <= 2) return sms / cluster;
-  // Of 132 SMs, about 120 lie in runs that larger clusters can fill.
-  return sms * 10 / 11 / cluster;
+  // The SMs, of an H200's 132, that the driver says clusters of 1 to 8 blocks can fill.
+  constexpr std::array<int, 8> kReachable{132, 132, 117, 120, 110, 102, 105, 120};
+  return sms * kReachable.at(cluster - 1) / kReachable[0] / cluster;
 }
 
 Grid grid_of(const GemmConfig& config, const Geometry& geometry, const GemmProblem& problem, int capacity) {

@@ -43,7 +43,7 @@ TensorMap encode_tensor_map(const TensorMapSpec& spec) {
   check(driver().cuTensorMapEncodeTiled(
             &map, type_of(spec.element_bytes), 3, const_cast<void*>(spec.base), sizes.data(), strides.data(),
             box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(spec.swizzle_bytes),
-            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+            CUtensorMapL2promotion(spec.promotion), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "encoding a tensor map");
   return std::bit_cast<TensorMap>(map);
 }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "gpu/device.hpp"
+#include "model/constants.hpp"
 #include "model/datasheet.hpp"
 
 namespace warpwright {
@@ -16,6 +17,7 @@ struct Ceilings {
   double hbm_gb_per_s = 0;      // reading
   double l2_gb_per_s = 0;
   double launch_us = 0;  // between the ends of two tiny kernels in a graph
+  hopper::Constants constants;
 };
 
 // Shares of the datasheet's figures, as measured on H100 and H200 cards.

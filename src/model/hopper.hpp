@@ -19,7 +19,7 @@ struct Prediction {
   // The main loop takes about as long as the slowest of these.
   double tensor_us = 0;   // at the clock that the power limit leaves
   double smem_us = 0;     // shared memory's reads and writes
-  double l2_us = 0;       // after multicast
+  double l2_us = 0;       // what all SMs, or the busiest, ask of the L2 after multicast
   double latency_us = 0;  // a ring too shallow to cover the trip to memory, or steps too thin
   double hbm_us = 0;
 

@@ -29,15 +29,6 @@ Json work_of(const Task& task) {
   return work;
 }
 
-// Nothing where the library is missing: our own records then still serve.
-std::optional<std::size_t> library_version() {
-  try {
-    return gemm::cublaslt_version();
-  } catch (const gpu::Unavailable&) {
-    return std::nullopt;
-  }
-}
-
 template <class Parse>
 auto parsed(const Store& store, const std::optional<Record>& record, Parse parse)
     -> std::optional<decltype(parse(Json()))> {
@@ -81,6 +72,14 @@ std::optional<VendorWinner> vendor_winner(const Store& store, const std::optiona
 }
 
 }  // namespace
+
+std::optional<std::size_t> library_version() {
+  try {
+    return gemm::cublaslt_version();
+  } catch (const gpu::Unavailable&) {
+    return std::nullopt;
+  }
+}
 
 bool Winners::vendor_serves() const { return vendor && (!native || vendor->verdict == Verdict::won); }
 

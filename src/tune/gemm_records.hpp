@@ -43,6 +43,9 @@ struct Winners {
   [[nodiscard]] bool vendor_serves() const;
 };
 
+// cuBLASLt's. Nothing where it is missing: our own records then still serve.
+std::optional<std::size_t> library_version();
+
 bool may_use_native(const PlanOptions& options);
 bool may_use_vendor(const PlanOptions& options);
 

@@ -43,7 +43,7 @@ class Searcher {
   Search run(const std::vector<GemmConfig>& configs) {
     Field field = enter_vendor();
     std::ranges::copy(enter_native(configs), std::back_inserter(field));
-    if (field.empty()) throw std::runtime_error(why_all_failed());
+    if (field.empty()) throw NoCandidate(why_all_failed());
     field = contest_.race(field, kScreening);
 
     Field finalists = leaders(field, false, 2);

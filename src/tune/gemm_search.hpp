@@ -1,6 +1,7 @@
 // Finds the fastest way to run one product, by timing on scratch data.
 #pragma once
 
+#include <stdexcept>
 #include <vector>
 
 #include "gemm/testbed.hpp"
@@ -24,6 +25,10 @@ Entrant vendor_entrant(const std::optional<gemm::LtAlgorithm>& algorithm, const 
 std::vector<gemm::GemmConfig> shortlist(const gemm::Task& task, const Ceilings& ceilings,
                                         std::size_t breadth);
 
+class NoCandidate : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 struct Search {
   Winners winners;
   std::vector<Standing> standings;
@@ -31,7 +36,7 @@ struct Search {
 
 // Screens the configs and cuBLASLt's shortlist, as far as the task's backend allows them, tries other launch
 // settings for the best, and races the finalists. Ties go to cuBLASLt's default, then to the earlier config.
-// Throws gpu::OutOfMemory if the scratch data does not fit, and std::runtime_error if nothing passes its
+// Throws gpu::OutOfMemory if the scratch data does not fit, and NoCandidate if nothing passes its
 // check.
 Search search(const gemm::Task& task, const std::vector<gemm::GemmConfig>& configs);
 

@@ -35,6 +35,13 @@ bool is_near(std::int64_t tokens, std::int64_t other) {
   return static_cast<double>(more) <= kFurthestNeighbour * static_cast<double>(fewer);
 }
 
+GemmProblem bare_product(GemmProblem problem) {
+  problem.bias = problem.addend = false;
+  problem.a = problem.b = problem.c = problem.d = {};
+  if (problem.activation != Activation::swiglu) problem.parts = {};
+  return problem;
+}
+
 class Planner {
  public:
   Planner(const Store& store, const Task& task, const IsCompiled& is_compiled)
@@ -114,6 +121,13 @@ Choice choose(const Store& store, const Task& task, const IsCompiled& is_compile
 
   const Planner planner(store, task, is_compiled);
   if (const auto choice = planner.from_neighbours(find_neighbours(store, task))) return *choice;
+  // The product that `tune` lists stands in for the same one with a bias, an addend, parts or other strides.
+  const Task bare{bare_product(task.problem), task.device, task.options};
+  if (bare.problem != task.problem) {
+    std::vector<Neighbour> kin = find_neighbours(store, bare);
+    kin.insert(kin.begin(), {tokens_of(task.problem), find_winners(store, bare)});
+    if (const auto choice = planner.from_neighbours(kin)) return *choice;
+  }
   return planner.untuned();
 }
 

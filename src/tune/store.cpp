@@ -32,17 +32,6 @@ std::string name_after_tokens(const Key& key) {
   return fmt::format(".{}.v{}.json", fingerprint(normal_text(key.setting)), kStoreVersion);
 }
 
-std::vector<fs::path> files_in(const fs::path& folder) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error); !error && at != fs::directory_iterator();
-       at.increment(error)) {
-    if (!at->path().filename().string().starts_with('.')) files.push_back(at->path());
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 Store::Entry read_entry(const fs::path& file) {
   Store::Entry entry{file};
   std::error_code error;
@@ -106,17 +95,22 @@ std::optional<Record> Store::find(const Key& key) const {
   std::error_code ignored;
   if (fs::exists(file, ignored)) return read_wanted(file, key);
   const std::string prefix = fmt::format("{}.", key.tokens);
-  for (const fs::path& other : files_in(file.parent_path())) {
+  for (const fs::path& other : visible_files(file.parent_path())) {
     if (!other.filename().string().starts_with(prefix)) continue;
     if (auto record = read_wanted(other, key)) return record;  // mostly this says why it does not serve
   }
   return std::nullopt;
 }
 
+bool Store::holds(const Key& key) const {
+  const Entry entry = read_entry(file_of(key));
+  return entry.record && same(entry.record->key, key);
+}
+
 std::vector<Record> Store::neighbours(const Key& key) const {
   const std::string ending = name_after_tokens(key);
   std::vector<std::int64_t> tuned;
-  for (const fs::path& file : files_in(file_of(key).parent_path())) {
+  for (const fs::path& file : visible_files(file_of(key).parent_path())) {
     const std::string name = file.filename().string();
     std::int64_t tokens = 0;
     const auto [rest, error] = std::from_chars(name.data(), name.data() + name.size(), tokens);
@@ -136,11 +130,13 @@ std::vector<Record> Store::neighbours(const Key& key) const {
   return found;
 }
 
+void Store::put_cubin(const gpu::KernelSource& source) const {
+  if (!gpu::read_cubin(cubin_folder(), source))
+    gpu::write_cubin(cubin_folder(), source, gpu::obtain_cubin(source));
+}
+
 void Store::put(const Record& record, const std::vector<gpu::KernelSource>& kernels) const {
-  for (const gpu::KernelSource& source : kernels) {
-    if (!gpu::read_cubin(cubin_folder(), source))
-      gpu::write_cubin(cubin_folder(), source, gpu::obtain_cubin(source));
-  }
+  for (const gpu::KernelSource& source : kernels) put_cubin(source);
   // A sound record that lies under this name by someone's edit is moved aside, not lost.
   const fs::path file = file_of(record.key);
   if (const Entry old = read_entry(file);
@@ -159,8 +155,8 @@ void Store::put(const Record& record, const std::vector<gpu::KernelSource>& kern
 
 std::vector<Store::Entry> Store::entries() const {
   std::vector<Entry> all;
-  for (const fs::path& family : files_in(folder_ / "records")) {
-    for (const fs::path& file : files_in(family)) all.push_back(read_entry(file));
+  for (const fs::path& family : visible_files(folder_ / "records")) {
+    for (const fs::path& file : visible_files(family)) all.push_back(read_entry(file));
   }
   return all;
 }

@@ -49,11 +49,15 @@ class Store {
   // A damaged record, or one made in another setting, is a miss and one warning that says why.
   [[nodiscard]] std::optional<Record> find(const Key& key) const;
 
+  [[nodiscard]] bool holds(const Key& key) const;  // without a warning
+
   // The nearest record with fewer tokens and the nearest with more, where they exist.
   [[nodiscard]] std::vector<Record> neighbours(const Key& key) const;
 
   // Replaces the record with that key and no other. Throws std::system_error if the folder is not writable.
   void put(const Record& record, const std::vector<gpu::KernelSource>& kernels = {}) const;
+
+  void put_cubin(const gpu::KernelSource& source) const;  // compiles it if need be
 
   struct Entry {
     std::filesystem::path file;

@@ -1,0 +1,82 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "base/problem.hpp"
+#include "commands.hpp"
+#include "output.hpp"
+#include "shape_flags.hpp"
+#include "tune/campaign_summary.hpp"
+#include "workload/listing.hpp"
+
+namespace warpwright::cli {
+namespace {
+
+struct Flags {
+  std::vector<std::string> sources;
+  ShapeOptions shapes;
+  StoreFlags store;
+  tune::CampaignOptions options;
+  std::string backend = "auto";
+};
+
+std::vector<tune::Job> jobs_of(const Workload& workload) {
+  std::vector<tune::Job> jobs;
+  for (const WorkItem& item : workload.items) {
+    jobs.push_back({item.name, item.problem, item.count});
+    if (item.accelerated) jobs.push_back({item.name + " (fused)", *item.accelerated, 0});
+  }
+  return jobs;
+}
+
+void run(Flags& flags) {
+  flags.options.plan.backend = parse_backend(flags.backend);
+  flags.options.store = flags.store.folder();
+  flags.options.rank = tune::rank_from_environment();
+  flags.options.progress = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
+  const Workload workload = load_and_warn(flags.sources, flags.shapes);
+  if (workload.items.empty()) {
+    throw std::invalid_argument("there is no product to tune\n" + skipped_text(workload.skipped));
+  }
+  const tune::Campaign campaign = tune::run_campaign(jobs_of(workload), flags.options);
+  if (flags.store.json) {
+    Json json = tune::summary_json(campaign);
+    json["skipped"] = skipped_json(workload.skipped);
+    print_json(json);
+  } else {
+    fmt::print("{}{}", tune::summary_text(campaign), skipped_text(workload.skipped));
+  }
+  const auto& outcomes = campaign.outcomes;
+  const auto failed = std::ranges::find(outcomes, tune::Outcome::Status::failed, &tune::Outcome::status);
+  if (failed != outcomes.end()) throw std::runtime_error(failed->winner);
+  if (!outcomes.empty() && std::ranges::none_of(outcomes, &tune::Outcome::has_time) &&
+      campaign.rank.count == 1) {
+    throw std::runtime_error(
+        fmt::format("nothing was tuned; {}: {}", describe(outcomes[0].job.problem), outcomes[0].winner));
+  }
+}
+
+}  // namespace
+
+void add_tune(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  tune::CampaignOptions& options = flags->options;
+  CLI::App& command =
+      *app.add_subcommand("tune", "Race the candidates for each product, and store the winners");
+  command.add_option("SOURCE", flags->sources, source_help())->required();
+  add_shape_flags(command, flags->shapes);
+  command.add_option_function<double>(
+      "--budget", [&options](double seconds) { options.budget_s = seconds; },
+      "Seconds to spend, most on the products that take the most time");
+  command.add_flag("--exhaustive", options.exhaustive, "Time every candidate, and replace stored winners");
+  command.add_option("--backend", flags->backend, "auto, native or cublaslt");
+  command.add_option("--sm-limit", options.plan.sm_limit, "Tune for calls that may use only this many SMs");
+  command.add_flag("--batch-invariant", options.plan.batch_invariant, "Tune for calls with that option");
+  command.add_option("--gpu", options.assumed_gpu, "The card to predict for where there is no GPU (h200)");
+  flags->store.add_to(command);
+  command.callback([flags] { run(*flags); });
+}
+
+}  // namespace warpwright::cli
