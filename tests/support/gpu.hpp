@@ -3,15 +3,17 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <optional>
+#include <vector>
 
 #include "gpu/device.hpp"
 #include "gpu/resources.hpp"
 
 namespace warpwright::test {
 
-// Skips without a Hopper GPU. Kernels are compiled with waits that trap instead of hanging, unless the
+// Skips without a Hopper GPU. Kernels are compiled with waits that fault instead of hanging, unless the
 // environment says otherwise.
 class OnHopper : public testing::Test {
  protected:
@@ -30,5 +32,12 @@ class OnHopper : public testing::Test {
   std::optional<gpu::DeviceScope> scope_;
   gpu::OwnedStream stream_;
 };
+
+// A buffer of 16-bit values, once the stream has finished.
+inline std::vector<std::uint16_t> download(const gpu::Buffer& buffer, Stream stream) {
+  std::vector<std::uint16_t> values(buffer.bytes() / 2);
+  gpu::copy_and_wait(values.data(), buffer.data(), buffer.bytes(), stream);
+  return values;
+}
 
 }  // namespace warpwright::test
