@@ -126,7 +126,7 @@ class Epilogue {
       const TensorMap* map = groups_in(chunk) == 8 ? &block_.params.d : &block_.params.d_edge;
       ptx::tma_store(map,
                      {origin_.x + (kT.swapped ? row : col), origin_.y + (kT.swapped ? col : row), origin_.z},
-                     buffer, block_.params.d_policy);
+                     buffer);
       ptx::tma_store_commit();
     }
   }

@@ -26,35 +26,6 @@ WW_DEVICE void await_inboxes() {
 }
 
 template <class B>
-WW_DEVICE void prefetch_b(const B& block) {
-  const GemmParams& params = block.params;
-  Piece piece;
-  if (B::kO.b_major_n || B::kG.gated || block.m_rank() != 0 || !block.pieces().next(piece)) return;
-  const Tile tile = block.tile(piece.patch);
-  const int k = piece.first_step * B::kT.depth;
-  const int k_end =
-      lesser(params.k, lesser(piece.end_step, piece.first_step + params.prefetch_steps) * B::kT.depth);
-  const u16* origin = static_cast<const u16*>(params.b_data[tile.part]) + tile.batch * params.b_batch_stride +
-                      tile.b_row * params.b_row_stride;
-  if (params.prefetch_mode == 3) {
-    for (int row = threadIdx.x % 32 * 4 + threadIdx.x / 32; row < tile.n_end - tile.n && k_end - k >= 8;
-         row += 128) {
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(origin + row * params.b_row_stride + k),
-                   "r"((k_end - k) / 8 * 16));
-    }
-    return;
-  }
-  const int stride = params.prefetch_mode == 1 ? 64 : params.prefetch_mode == 2 ? 32 : 16;
-#pragma unroll 1
-  for (int at = k + threadIdx.x % 4 * stride; at < k_end; at += 4 * stride) {
-#pragma unroll 1
-    for (int row = threadIdx.x / 4; row < tile.n_end - tile.n; row += 32) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(origin + row * params.b_row_stride + at));
-    }
-  }
-}
-
-template <class B>
 WW_DEVICE void consume(const B& block, ConsumerThread me) {
   constexpr Tiling kT = B::kT;
   MainLoop<B> main_loop(block, me);
@@ -110,7 +81,6 @@ WW_DEVICE void run_block(const GemmParams& params) {
   const int warpgroup = B::kT.consumers == 1 ? warp >= 4 : warp / 4;
   const bool produces = warp == 4 * B::kT.consumers;
   if (produces && ptx::elect_one()) Producer<B>(block).warm_caches();
-  if (warpgroup == 0 && params.prefetch_mode > 0) prefetch_b(block);
   if (warp == 0 && ptx::elect_one()) block.init_barriers();
   __syncthreads();
   if constexpr (kG.cluster > 1) ptx::cluster_arrive_relaxed();

@@ -25,10 +25,6 @@ struct GemmParams {
   int part_first_column[kMaxParts + 1];
   int a_batch_step, b_batch_step;  // 0 repeats one matrix
 
-  const void* b_data[kMaxParts];
-  i64 b_row_stride, b_batch_stride;
-  int k, prefetch_mode;
-  u64 d_policy;
   bool evict_b;
   int prefetch_steps;  // of B, into the L2, while the previous kernel is still running
   bool early_release;  // let the next kernel in at the start, not after the last load

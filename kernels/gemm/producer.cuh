@@ -36,8 +36,7 @@ class Producer {
     ptx::prefetch_tensor_map(&params_.b[tile.part]);
     if constexpr (kG.gated) ptx::prefetch_tensor_map(&params_.b[1]);
     ptx::prefetch_tensor_map(&params_.a);
-    const int end_step =
-        lesser(piece.end_step, piece.first_step + (params_.prefetch_mode == 0 ? params_.prefetch_steps : 0));
+    const int end_step = lesser(piece.end_step, piece.first_step + params_.prefetch_steps);
 #pragma unroll 1
     for (int step = piece.first_step; step < end_step; ++step) {
       if (!loads_b(step)) continue;

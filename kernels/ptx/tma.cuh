@@ -50,14 +50,6 @@ WW_DEVICE void tma_store(const TensorMap* map, BoxOrigin at, u32 from) {
                : "memory");
 }
 
-WW_DEVICE void tma_store(const TensorMap* map, BoxOrigin at, u32 from, u64 policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2, %3}], [%4], %5;" ::
-          "l"(map),
-      "r"(at.x), "r"(at.y), "r"(at.z), "r"(from), "l"(policy)
-      : "memory");
-}
-
 WW_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Until all but the newest kPending groups of this thread have read their shared memory.

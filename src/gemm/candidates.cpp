@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <tuple>
 
 #include "base/problem.hpp"
 #include "gemm/fit.hpp"
@@ -12,22 +14,37 @@ namespace {
 
 constexpr int kUsualPrefetchKib = 4096;
 
-// How consumers hold a tile's rows, and the most columns that their registers then allow.
+// A tile is left out if a rough count of its busiest SM's clocks is this far above another tile's.
+constexpr double kSlack = 1.05;
+constexpr double kSlackClocks = 4000;
+constexpr double kHbmBytesPerClock = 19;       // one SM's share of HBM
+constexpr double kStreamedBytesPerClock = 33;  // the most that one SM can draw from it
+constexpr double kCachedBytesPerClock = 50;    // and from the L2, while the others do too
+constexpr double kBriefBytes = 64e6;           // a product so small that the gap between launches counts
+
+// How consumers hold a tile's rows, and the columns that suit them and that their registers allow.
 struct Crew {
   int rows, consumers;
   bool pingpong;
-  int most_cols;
+  int least_cols, most_cols;
 };
 
-constexpr std::array<Crew, 7> kCrews{{{64, 1, false, 256},
-                                      {128, 1, false, 64},
-                                      {128, 2, false, 256},
-                                      {192, 3, false, 192},
-                                      {256, 2, false, 200},
-                                      {64, 2, true, 256},
-                                      {128, 2, true, 192}}};
+constexpr std::array<Crew, 7> kCrews{{{64, 1, false, 8, 256},
+                                      {128, 1, false, 8, 32},
+                                      {128, 2, false, 40, 256},
+                                      {192, 3, false, 40, 192},
+                                      {256, 2, false, 8, 200},
+                                      {64, 2, true, 64, 256},
+                                      {128, 2, true, 64, 192}}};
 
 constexpr std::array<std::pair<int, int>, 6> kMulticasts{{{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}}};
+
+// A tile, its cluster, and how they cover the problem.
+struct Covering {
+  Tiling tiling;
+  i64 patches, capacity;
+  double clocks;  // roughly, of the busiest SM
+};
 
 class Generator {
  public:
@@ -35,48 +52,57 @@ class Generator {
       : task_(task), problem_(task.problem), operands_(operands_of(problem_)), sms_(task.usable_sms()) {}
 
   std::vector<GemmConfig> run() {
-    for (const bool swapped : {false, true}) {
-      const i64 along_rows = swapped ? problem_.n : problem_.m;
-      for (const Crew& crew : kCrews) {
-        if (crew.rows >= along_rows + kMmaRows) continue;
-        Tiling tiling{
-            .rows = crew.rows, .consumers = crew.consumers, .pingpong = crew.pingpong, .swapped = swapped};
-        if (along_rows < kMmaRows) {
-          if (crew.pingpong) continue;
-          tiling.rows = static_cast<int>(round_up<i64>(along_rows, 8));
+    for (const Crew& crew : kCrews) {
+      for (const bool swapped : {false, true}) {
+        const i64 along_rows = swapped ? problem_.n : problem_.m;
+        Crew fitted = crew;
+        if (along_rows < kMmaRows && crew.rows == kMmaRows && !crew.pingpong) {
+          fitted.rows = static_cast<int>(round_up<i64>(along_rows, 8));
         }
-        add_clusters(tiling, crew.most_cols);
+        if (fitted.rows < along_rows + kMmaRows && fitted.rows < 2 * along_rows + 8)
+          add_clusters(fitted, swapped);
       }
     }
     // A few tokens against short tiles of weights: these spread over all SMs without dividing K.
-    for (int rows = 16; rows < kMmaRows && problem_.m <= kMmaRows; rows += 8) {
-      const i64 tiles = problem_.batch * ceil_div<i64>(problem_.n, rows);
-      if (tiles <= 2 * sms_ && rows < problem_.n)
-        add_clusters({.rows = rows, .consumers = 1, .swapped = true}, kMmaRows);
+    for (int rows = 16; rows < kMmaRows && rows < problem_.n && problem_.m <= kMmaRows; rows += 8) {
+      if (problem_.batch * ceil_div<i64>(problem_.n, rows) <= sms_)
+        add_clusters({rows, 1, false, 8, kMmaRows}, true);
+    }
+
+    std::ranges::stable_sort(coverings_, {}, &Covering::clocks);
+    std::optional<double> best_clocks;  // of those that fit
+    for (const Covering& covering : coverings_) {
+      if (!best_clocks || covering.clocks <= kSlack * *best_clocks + kSlackClocks) add_schedules(covering);
+      if (!best_clocks && !found_.empty()) best_clocks = covering.clocks;
+      add_stream_k(covering);
     }
     return std::move(found_);
   }
 
  private:
-  void add_clusters(Tiling tiling, int most_cols) {
-    const i64 row_tiles = ceil_div<i64>(tiling.swapped ? problem_.n : problem_.m, tiling.rows);
+  void add_clusters(const Crew& crew, bool swapped) {
+    Tiling tiling{
+        .rows = crew.rows, .consumers = crew.consumers, .pingpong = crew.pingpong, .swapped = swapped};
+    const i64 row_tiles = ceil_div<i64>(swapped ? problem_.n : problem_.m, tiling.rows);
     for (const auto& [cluster_m, cluster_n] : kMulticasts) {
       tiling.cluster_m = cluster_m;
       tiling.cluster_n = cluster_n;
-      const int row_cluster = tiling.swapped ? cluster_n : cluster_m;
-      if (row_cluster > row_tiles) continue;
+      const int row_cluster = swapped ? cluster_n : cluster_m;
+      if (row_cluster > row_tiles || (cluster_n > 1 && problem_.m <= 16)) continue;
       const i64 row_patches = problem_.batch * ceil_div<i64>(row_tiles, row_cluster);
       for (const int cluster_k : {1, 2, 3, 4, 6, 8}) {
         const int cluster = cluster_m * cluster_n * cluster_k;
-        if (cluster > 8 || (cluster_k > 1 && (tiling.pingpong || row_patches * cluster > 2 * sms_))) continue;
+        const bool may_split =
+            !crew.pingpong && (swapped || crew.rows >= kMmaRows) && row_patches * cluster <= sms_;
+        if (cluster > 8 || (cluster_k > 1 && !may_split)) continue;
         tiling.cluster_k = cluster_k;
-        add_widths(tiling, most_cols, row_patches, usual_cluster_capacity(static_cast<int>(sms_), cluster));
+        const int capacity = usual_cluster_capacity(static_cast<int>(sms_), cluster);
+        if (capacity > 0) add_widths(tiling, crew, row_patches, capacity);
       }
     }
   }
 
-  void add_widths(Tiling tiling, int most_cols, i64 row_patches, i64 capacity) {
-    if (capacity == 0) return;
+  void add_widths(Tiling tiling, const Crew& crew, i64 row_patches, i64 capacity) {
     const i64 along_cols = tiling.swapped ? problem_.m : problem_.n;
     const i64 col_cluster = tiling.swapped ? tiling.cluster_m : tiling.cluster_n;
     const i64 step = operands_.nonlinearity == Nonlinearity::swiglu && !tiling.swapped ? 16 : 8;
@@ -86,65 +112,99 @@ class Generator {
     const auto narrowest = [&](i64 tiles) { return round_up(ceil_div(along_cols, tiles), step); };
 
     std::vector<i64> widths;
-    const i64 fewest_waves = ceil_div(patches_at(most_cols), capacity);
-    for (i64 waves = fewest_waves; waves < fewest_waves + 3; ++waves) {
-      const i64 tiles = waves * capacity / row_patches * col_cluster;
-      if (tiles > 0) widths.push_back(narrowest(tiles));
-      if (tiles > 0 && waves == fewest_waves) widths.push_back(round_up<i64>(narrowest(tiles), 32));
+    const i64 fewest_waves = ceil_div(patches_at(crew.most_cols), capacity);
+    // With few tokens the tile takes them all, or the weights would be read twice.
+    if (tiling.swapped && along_cols <= kMmaRows) {
+      widths.push_back(narrowest(1));
+    } else {
+      for (const i64 waves :
+           {fewest_waves, fewest_waves + 1, problem_.m <= 32 ? 4 * fewest_waves : fewest_waves + 2}) {
+        const i64 tiles = waves * capacity / row_patches * col_cluster;
+        if (tiles > 0) widths.push_back(narrowest(tiles));
+      }
+      for (const i64 round : {64, 128, 192, 256}) widths.push_back(std::min(round, narrowest(1)));
     }
-    for (const i64 round : {64, 128, 192, 256}) widths.push_back(std::min(round, narrowest(1)));
     std::ranges::sort(widths);
     widths.erase(std::unique(widths.begin(), widths.end()), widths.end());
 
     for (const i64 cols : widths) {
-      if (cols > most_cols || ceil_div(along_cols, cols) < col_cluster) continue;
-      if (tiling.cluster_k > 1 && tiling.rows < kMmaRows && cols > 128) continue;  // mostly sends unused rows
-      // Small tiles over many waves only move more bytes than large ones.
-      const i64 patches = patches_at(cols);
-      const i64 most_waves = tiling.cluster_k > 1 ? 2 : 4 * fewest_waves;
-      if (patches > most_waves * capacity || (patches > 4 * capacity && tiling.rows * cols < 64 * 128))
-        continue;
       tiling.cols = static_cast<int>(cols);
-      add_schedules(tiling, patches, capacity);
+      const i64 patches = patches_at(cols);
+      const bool one_round = patches <= capacity;
+      if (cols < crew.least_cols || cols > crew.most_cols || ceil_div(along_cols, cols) < col_cluster)
+        continue;
+      if ((tiling.cluster_k > 1 && !one_round) || (tiling.pingpong && one_round) || mirrors_another(tiling))
+        continue;
+      coverings_.push_back({tiling, patches, capacity, rough_clocks(tiling, ceil_div(patches, capacity))});
     }
   }
 
-  void add_schedules(Tiling tiling, i64 patches, i64 capacity) {
-    const int area = tiling.rows * tiling.cols;
-    const bool one_round = patches <= capacity || tiling.cluster_k > 1;
-    if (tiling.pingpong && one_round) return;
+  // Swapping gains nothing where the same tile exists unswapped.
+  [[nodiscard]] bool mirrors_another(const Tiling& tiling) const {
+    return tiling.swapped && std::ranges::any_of(kCrews, [&](const Crew& crew) {
+             return crew.rows == tiling.cols && crew.pingpong == tiling.pingpong &&
+                    tiling.rows >= crew.least_cols && tiling.rows <= crew.most_cols;
+           });
+  }
+
+  [[nodiscard]] double rough_clocks(const Tiling& tiling, i64 waves) const {
+    const double tile_m = tiling.swapped ? tiling.cols : tiling.rows;
+    const double tile_n = tiling.swapped ? tiling.rows : tiling.cols;
+    const double cold_rows = tile_n / std::ceil(static_cast<double>(problem_.m) / tile_m);
+    const double cached_rows = tile_m / tiling.cluster_n + tile_n / tiling.cluster_m - cold_rows;
+    // For each element of K.
+    const double multiplying =
+        round_up(tiling.rows, kMmaRows) * std::max(tiling.cols, 32 + tiling.cols / 2) / 2048.0;
+    const double loading = 2 * (cold_rows / kStreamedBytesPerClock + cached_rows / kCachedBytesPerClock);
+    const double sending = tiling.cluster_k > 1 ? round_up(tiling.rows, kMmaRows) * tiling.cols / 4.0 : 0;
+    const double each = std::max(multiplying, loading) + std::min(multiplying, loading) / 8;
+    const double busiest = static_cast<double>(waves * ceil_div<i64>(problem_.k, tiling.cluster_k)) * each;
+    return std::max(busiest, bytes_ / kHbmBytesPerClock / static_cast<double>(sms_)) + sending;
+  }
+
+  void add_schedules(const Covering& covering) {
+    Tiling tiling = covering.tiling;
+    const bool one_round = covering.patches <= covering.capacity;
     tiling.store = tiling.pingpong || one_round ? Store::staged : Store::overlapped;
     tiling.staging = one_round ? 0 : 2;
-    const bool staged = area >= 64 * 32 && add_rings(tiling, patches <= 2 * capacity);
-    if (!staged || area <= 64 * 64) {
-      Tiling direct = tiling;
-      direct.store = Store::direct;
-      direct.staging = 0;
-      add_rings(direct, patches <= 2 * capacity);
-    }
+    if (problem_.m <= 32 || !add_rings(tiling)) add_rings(stored_directly(tiling));
+  }
 
-    const i64 waves = ceil_div(patches, capacity);
-    const bool leaves_sms_idle = patches < waves * capacity * 7 / 8;
-    if (tiling.pingpong || tiling.cluster_k > 1 || !leaves_sms_idle || tiling.rows % 64 != 0) return;
-    if (tiling.cluster_m * tiling.cluster_n > 2 || (tiling.cols % 64 != 0 && tiling.cols > 64)) return;
-    tiling.stream_k = true;
-    tiling.store = staged ? Store::staged : Store::direct;
-    tiling.staging = staged ? 2 : 0;
-    if (add(with_deepest_ring(tiling, operands_, task_.device.smem_bytes)) && capacity >= 2 * patches) {
-      GemmConfig split = found_.back();
-      split.split_k = static_cast<int>(capacity / patches);
-      if (fits(split, task_)) found_.push_back(split);
+  // Only where whole tiles leave many SMs idle, and with the plainest tiles.
+  void add_stream_k(const Covering& covering) {
+    Tiling tiling = covering.tiling;
+    const auto& [patches, capacity] = std::tie(covering.patches, covering.capacity);
+    const bool few_tokens = tiling.swapped && tiling.rows == kMmaRows && problem_.m <= kMmaRows;
+    const bool square = !tiling.swapped && tiling.rows == 128 && tiling.cols % 128 == 0;
+    if (patches >= round_up(patches, capacity) * 7 / 8 || !(few_tokens || square) || tiling.pingpong ||
+        tiling.cluster_k * tiling.cluster_n > 1 || tiling.cluster_m != (problem_.m > 128 ? 2 : 1)) {
+      return;
     }
+    tiling.stream_k = true;
+    tiling.store = Store::staged;
+    const int smem_bytes = task_.device.smem_bytes;
+    const bool added = (square && add(with_deepest_ring(tiling, operands_, smem_bytes))) ||
+                       add(with_deepest_ring(stored_directly(tiling), operands_, smem_bytes));
+    if (!added || capacity < 2 * patches) return;
+    GemmConfig split = found_.back();
+    split.split_k = static_cast<int>(capacity / patches);
+    if (fits(split, task_)) found_.push_back(split);
+  }
+
+  static Tiling stored_directly(Tiling tiling) {
+    tiling.store = Store::direct;
+    tiling.staging = 0;
+    return tiling;
   }
 
   // A ring in half an SM lets the next kernel's blocks move in while this one's are still running.
-  bool add_rings(const Tiling& tiling, bool brief) {
+  bool add_rings(const Tiling& tiling) {
     const bool added = add(with_deepest_ring(tiling, operands_, task_.device.smem_bytes));
-    if (!brief) return added;
+    if (!added || bytes_ > kBriefBytes) return added;
     const Tiling half = with_deepest_ring(tiling, operands_, kHalfSmBytes);
-    const bool shares = half.stages >= 3 && geometry_of({half, operands_}).blocks_per_sm == 2;
-    if (shares && !(added && found_.back().tiling == half)) add(half);
-    return added;
+    if (half.stages >= 5 && geometry_of({half, operands_}).blocks_per_sm == 2 && half != found_.back().tiling)
+      add(half);
+    return true;
   }
 
   bool add(const Tiling& tiling) {
@@ -158,6 +218,8 @@ class Generator {
   const GemmProblem& problem_;
   Operands operands_;
   i64 sms_;
+  double bytes_ = least_bytes(problem_);
+  std::vector<Covering> coverings_;
   std::vector<GemmConfig> found_;
 };
 
@@ -196,6 +258,7 @@ GemmConfig usual_config(const Tiling& tiling, const Task& task) {
   }
   // A band 2048 rows high makes a wave of the largest tiles about square.
   config.group_m = std::max(1, 2048 / (geometry.tile_m * tiling.cluster_m));
+  if (grid.patches_m > 1) config.prefetch_kib /= 2;
   config.evict_b = grid.patches_m == 1 && task.problem.b.batch != 0;
   return config;
 }
@@ -210,12 +273,13 @@ std::vector<GemmConfig> launch_variants(const GemmConfig& config, const Task& ta
     if (variant != config && fits(variant, task)) variants.push_back(variant);
   };
   if (grid.patches > grid.workers) {
+    if (grid.patches_m > 2 && grid.steps < 8) vary(&GemmConfig::group_m, 1);  // bound by stores: whole rows
     if (config.group_m < grid.patches_m) vary(&GemmConfig::group_m, config.group_m * 2);
     if (grid.patches_m > 1)
       vary(&GemmConfig::group_m, static_cast<int>(std::min<i64>(config.group_m, grid.patches_m) / 2));
   }
   if (grid.patches <= 4 * grid.workers) {
-    for (const int prefetch_kib : {0, kUsualPrefetchKib / 2, kUsualPrefetchKib * 2}) {
+    for (const int prefetch_kib : {config.prefetch_kib / 2, config.prefetch_kib * 2}) {
       vary(&GemmConfig::prefetch_kib, prefetch_kib);
     }
     vary(&GemmConfig::early_release, !config.early_release);

@@ -29,7 +29,6 @@ void for_each_number(Config& config, Visit visit) {
   visit("cluster_k", tiling.cluster_k);
   visit("stream_k", tiling.stream_k);
   visit("staging", tiling.staging);
-  visit("experiment", config.experiment);
   visit("waves", config.waves);
   visit("group_m", config.group_m);
   visit("split_k", config.split_k);
@@ -122,7 +121,6 @@ std::string describe(const GemmConfig& config) {
     text += fmt::format(" {}{}", schedule_name(config), config.waves > 0 ? std::to_string(config.waves) : "");
   }
   text += fmt::format(" g{}", config.group_m);
-  if (config.experiment) text += fmt::format(" X{}", config.experiment);
   if (config.evict_b) text += " evict";
   if (config.prefetch_kib > 0) text += fmt::format(" pf{}", config.prefetch_kib);
   return config.early_release ? text + " early" : text;

@@ -22,7 +22,6 @@ struct GemmConfig {
   bool evict_b = false;        // B is read once, so it should leave the L2 first
   int prefetch_kib = 0;        // of B, over all blocks, while the previous kernel is still running
   bool early_release = false;  // the next kernel may move in at once, not after our last load
-  int experiment = 0;
 
   bool operator==(const GemmConfig&) const = default;
 };

@@ -69,13 +69,6 @@ class NativeRunner final : public Runner {
     describe_stores();
     params_.schedule = schedule_of(config, grid);
     params_.m = static_cast<int>(problem_.m);
-    params_.d_policy = (config.experiment & 4) ? 0x12F0000000000000 : 0x1000000000000000;
-    a_.promotion = (config.experiment & 1) ? 0 : (config.experiment & 2) ? 3 : 2;
-    for (auto& b : b_) b.promotion = (config.experiment & 1) ? 0 : 2;
-    params_.prefetch_mode = config.experiment >> 3;
-    params_.k = static_cast<int>(problem_.k);
-    params_.b_row_stride = storage_b(problem_).row_stride;
-    params_.b_batch_stride = storage_b(problem_).batch_stride;
     params_.evict_b = config.evict_b;
     params_.early_release = config.early_release;
     const i64 loaders = std::min<i64>(shape_.blocks[0], task.usable_sms()) / config.tiling.cluster_m;
@@ -94,7 +87,6 @@ class NativeRunner final : public Runner {
       b[1] = static_cast<const u16*>(b[0]) + problem_.n / 2 * storage_b(problem_).row_stride;
     }
     for (int part = 0; part < b_count_; ++part) params.b[part] = encode_at(b_.at(part), b.at(part));
-    std::ranges::copy(b, params.b_data);
     if (d_) params.d = encode_at(*d_, arguments.d);
     if (d_edge_) params.d_edge = encode_at(*d_edge_, arguments.d);
     params.out.data = arguments.d;

@@ -17,7 +17,6 @@ struct TensorMapSpec {
   std::array<std::int64_t, 2> stride_bytes{};  // of the two outer dimensions; ignored where the size is 1
   std::array<int, 3> box{1, 1, 1};
   int swizzle_bytes = 128;  // 0, 32, 64 or 128
-  int promotion = 3;
 };
 
 TensorMap encode_tensor_map(const TensorMapSpec& spec);
