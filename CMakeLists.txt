@@ -82,7 +82,10 @@ if(WARPWRIGHT_PYTHON)
   add_subdirectory(python bindings)
 endif()
 
+include(cmake/Install.cmake)
+
 if(WARPWRIGHT_TESTS)
   enable_testing()
+  add_subdirectory(examples/cpp examples)
   add_subdirectory(tests)
 endif()
