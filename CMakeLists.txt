@@ -8,6 +8,7 @@ option(WARPWRIGHT_WERROR "Treat compiler warnings as errors" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")  # builds sooner
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -23,6 +24,9 @@ target_include_directories(ww_options INTERFACE include src "${PROJECT_SOURCE_DI
 target_compile_definitions(ww_options INTERFACE WARPWRIGHT_VERSION="${PROJECT_VERSION}")
 target_compile_options(ww_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                        $<$<BOOL:${WARPWRIGHT_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  target_compile_options(ww_options INTERFACE -Wno-restrict)  # fires inside std::string's operator+
+endif()
 target_link_libraries(ww_options INTERFACE ${WARPWRIGHT_FMT} nlohmann_json::nlohmann_json Threads::Threads)
 
 # One static library, ww_<folder>, for a folder of src/. The other arguments are what it may use.
