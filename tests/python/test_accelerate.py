@@ -76,6 +76,7 @@ def test_a_llama_layer_is_four_launches(device, launches, changes):
 
 def test_the_residual_goes_into_the_product(host):
     fast = ww.accelerate(tiny())
+    assert f"{LAYERS} residuals fused: model.layers.*" in ww.summary(fast)
     with torch.no_grad():
         fast.model(tokens())
     assert host.last_problem() == "16x32x48 nt bf16 +C"
@@ -145,8 +146,10 @@ def test_gradients_reach_every_parameter(device, launches, how):
     before = launches()
     with torch.autocast(device, BF16, enabled=how == "autocast"):
         loss = fast(ids, labels=ids, use_cache=False).loss
+    forward = launches() - before
     loss.backward()
-    assert launches() > before
+    products = 7 * LAYERS + 1  # each has two gradients; checkpointing also repeats forward products
+    assert (launches() - before - forward > 2 * products) == (how == "checkpointed")
     exact(ids, labels=ids).loss.backward()
     for (name, ours), theirs in zip(fast.named_parameters(), exact.parameters(), strict=True):
         assert relative_error(ours.grad, theirs.grad) < 0.06, name

@@ -59,8 +59,8 @@ def summary(model: nn.Module) -> str:
     descriptions = {fusion.forward: fusion.description for fusion in _FUSIONS}
     groups = defaultdict(list)
     for name, module, adapted in _children_first(model):
-        if classes.is_served(module):
-            outcome = descriptions.get(type(module).forward, "served")
+        if forward := classes.served_by(module):
+            outcome = descriptions.get(forward, "served")
         elif _is_linear(module):
             reason = "part of an adapter" if adapted else _obstacle(module)
             outcome = f"left alone ({reason or 'not accelerated'})"

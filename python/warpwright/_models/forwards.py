@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 from warpwright import _checks
 from warpwright._dispatch import PLAIN_TYPES, autocast_type, in_transform, needs_gradient
 from warpwright._linear import linear
-from warpwright._models.classes import may_bypass, original_class
+from warpwright._models.classes import may_bypass, original_class, stand_in
 from warpwright._models.recognise import activation_name
 
 _KERNEL_TYPES = (torch.bfloat16, torch.float16)
@@ -48,16 +48,6 @@ def _joined_bias(layers: tuple[Any, ...]) -> Tensor | None:
         return None
     pairs = zip(layers, biases, strict=True)
     return torch.cat([layer.weight.new_zeros(len(layer.weight)) if b is None else b for layer, b in pairs])
-
-
-class _StandIn:
-    """Passed as `self` to a module's own `forward`, with some children replaced for that one call."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._module, name)
 
 
 class _PendingProduct:
@@ -126,11 +116,10 @@ def _attend(attention: Any, pending_output: bool, hidden_states: Tensor, *args: 
     weights = tuple(layer.weight for layer in layers)
     joined = linear(hidden_states, weights, _joined_bias(layers))
     query, key, value = joined.split_with_sizes([weight.shape[0] for weight in weights], -1)
-    stand_in: Any = _StandIn(attention)
-    stand_in.q_proj, stand_in.k_proj, stand_in.v_proj = (lambda _: query), (lambda _: key), (lambda _: value)
+    children: dict[str, Any] = {"q_proj": lambda _: query, "k_proj": lambda _: key, "v_proj": lambda _: value}
     if pending_output:
-        stand_in.o_proj = functools.partial(_PendingProduct, attention.o_proj)
-    return forward(stand_in, hidden_states, *args, **keywords)
+        children["o_proj"] = functools.partial(_PendingProduct, attention.o_proj)
+    return forward(stand_in(attention, children), hidden_states, *args, **keywords)
 
 
 def attention_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
@@ -142,9 +131,9 @@ def decoder_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywor
     if is_compiling() or type(hidden_states) is not Tensor:  # the compiler merges each sum into the next norm
         return forward(self, hidden_states, *args, **keywords)
     attention, mlp = self.self_attn, self.mlp
-    stand_in: Any = _StandIn(self)
+    children: dict[str, Any] = {}
     if type(attention).forward is attention_forward and may_bypass(attention):
-        stand_in.self_attn = functools.partial(_attend, attention, True)
+        children["self_attn"] = functools.partial(_attend, attention, True)
     if type(mlp).forward is gated_mlp_forward and may_bypass(mlp):
-        stand_in.mlp = lambda x: _PendingProduct(mlp.down_proj, _gated(mlp, x))
-    return forward(stand_in, hidden_states, *args, **keywords)
+        children["mlp"] = lambda x: _PendingProduct(mlp.down_proj, _gated(mlp, x))
+    return forward(stand_in(self, children), hidden_states, *args, **keywords)
