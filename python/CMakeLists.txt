@@ -34,6 +34,8 @@ foreach(module IN LISTS modules)
   list(APPEND copies "${package}/${module}")
 endforeach()
 add_custom_target(python ALL DEPENDS _core ${copies})
+file(MAKE_DIRECTORY "${package}")
+file(CREATE_LINK ../cubins "${PROJECT_BINARY_DIR}/python/cubins" SYMBOLIC)  # where the module looks for them
 
 if(WARPWRIGHT_TESTS)
   # The same binding over a plain host product, so that the Python front is tested without a GPU too.

@@ -45,7 +45,7 @@ def test_record_a_run_tune_offline_and_serve_without_compiling(tmp_path):
             "-c",
             SERVE,
             WARPWRIGHT_STORE=store,
-            XDG_CACHE_HOME=tmp_path / "empty",
+            WARPWRIGHT_CACHE=tmp_path / "empty",
             **variables,
         )
         return {name: count for name, count in json.loads(done.stdout).items() if count}
