@@ -21,11 +21,10 @@ def in_transform() -> bool:
     return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def unobserved(first: Tensor, *others: Tensor | None) -> bool:
-    """Whether nothing in PyTorch needs to see a call on these tensors, so that it may skip the operator."""
+def is_eager(first: Tensor, *others: Tensor | None) -> bool:
+    """Whether these are ordinary tensors, and no compiler, tracer, mode or transform is watching."""
     if (
         is_compiling()
-        or _is_any_autocast_enabled()
         or _is_torch_function_mode_enabled()
         or _len_torch_dispatch_stack()
         or _is_tracing()
@@ -33,15 +32,19 @@ def unobserved(first: Tensor, *others: Tensor | None) -> bool:
         or type(first) not in PLAIN_TYPES
     ):
         return False
-    recording = is_grad_enabled()
-    for tensor in others:
-        if tensor is not None and (type(tensor) not in PLAIN_TYPES or (recording and tensor.requires_grad)):
+    for tensor in others:  # noqa: SIM110 (a generator costs as much again)
+        if tensor is not None and type(tensor) not in PLAIN_TYPES:
             return False
-    return not (recording and first.requires_grad)
+    return True
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+    return is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def unobserved(first: Tensor, *others: Tensor | None) -> bool:
+    """Whether nothing in PyTorch needs to see a call on these tensors, so that it may skip the operator."""
+    return is_eager(first, *others) and not _is_any_autocast_enabled() and not needs_gradient(first, *others)
 
 
 def autocast_type(tensor: Tensor) -> torch.dtype:

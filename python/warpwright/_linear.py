@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from torch import Tensor
+from torch._C import _is_any_autocast_enabled
 
-from warpwright import _checks, _core, _settings
+from warpwright import _checks
 from warpwright._activations import ACTIVATIONS
-from warpwright._dispatch import autocast, autocast_type, needs_gradient, unobserved, uses_tf32
-from warpwright._linear_operator import fused_product, output_width
+from warpwright._dispatch import autocast, autocast_type, is_eager, needs_gradient
+from warpwright._linear_operator import eager_product, fused_product, output_width
 from warpwright._strides import as_rows
 
 _ACTIVATION_CHOICES = (None, *ACTIVATIONS)
@@ -38,15 +39,11 @@ def linear(
         ValueError: For a bad argument.
     """
     weights = tuple(weight) if isinstance(weight, (tuple, list)) else (weight,)
-    if (
-        unobserved(x, bias, residual, *weights)
-        and activation in _ACTIVATION_CHOICES
-        and backend in _checks.BACKENDS
-    ):
-        settings = _settings.current(x)
-        result = _core.linear(
-            x, weights, bias, residual, activation or "none", backend, settings, uses_tf32(x)
-        )
+    known = activation in _ACTIVATION_CHOICES and backend in _checks.BACKENDS
+    if known and is_eager(x, bias, residual, *weights):
+        if _is_any_autocast_enabled() and all(weight is not None for weight in weights):
+            x, weights, bias = _autocast_inputs(x, weights, bias)
+        result = eager_product(x, weights, bias, residual, activation or "none", backend)
         if result is not None:
             return result
 
@@ -61,6 +58,16 @@ def linear(
     return _checked_linear(x, weights, bias, residual, activation, backend)
 
 
+def _autocast_inputs(
+    x: Tensor, weights: tuple[Tensor, ...], bias: Tensor | None
+) -> tuple[Tensor, tuple[Tensor, ...], Tensor | None]:
+    return (
+        autocast(x),
+        tuple(autocast(weight) for weight in weights),
+        None if bias is None else autocast(bias),
+    )
+
+
 def _checked_linear(
     x: Tensor,
     weights: tuple[Tensor, ...],
@@ -69,8 +76,7 @@ def _checked_linear(
     activation: str | None,
     backend: str,
 ) -> Tensor:
-    x, weights = autocast(x), tuple(autocast(weight) for weight in weights)
-    bias = None if bias is None else autocast(bias)
+    x, weights, bias = _autocast_inputs(x, weights, bias)
     # Autocast leaves a sum at its wider type, so such a residual is added outside the kernel.
     promotes = residual is not None and residual.dtype != x.dtype and autocast_type(residual) == x.dtype
     _checks.check_alike(_named(x, weights, bias, None if promotes else residual))
