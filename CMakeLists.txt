@@ -24,8 +24,8 @@ target_include_directories(ww_options INTERFACE include src "${PROJECT_SOURCE_DI
 target_compile_definitions(ww_options INTERFACE WARPWRIGHT_VERSION="${PROJECT_VERSION}")
 target_compile_options(ww_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                        $<$<BOOL:${WARPWRIGHT_WERROR}>:-Werror>)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  target_compile_options(ww_options INTERFACE -Wno-restrict)  # fires inside std::string's operator+
+if(CMAKE_COMPILER_IS_GNUCXX AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13 AND CMAKE_CXX_FLAGS_RELEASE MATCHES -O2)
+  target_compile_options(ww_options INTERFACE -Wno-restrict)  # fires once std::string's operator+ is inlined
 endif()
 target_link_libraries(ww_options INTERFACE ${WARPWRIGHT_FMT} nlohmann_json::nlohmann_json Threads::Threads)
 
