@@ -6,6 +6,7 @@
 namespace warpwright::cli {
 
 void add_bench(CLI::App& app);
+void add_calibrate(CLI::App& app);
 void add_doctor(CLI::App& app);
 void add_store(CLI::App& app);
 void add_tune(CLI::App& app);

@@ -16,6 +16,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   warpwright::cli::add_tune(app);
   warpwright::cli::add_shapes(app);
+  warpwright::cli::add_calibrate(app);
   warpwright::cli::add_store(app);
   warpwright::cli::add_doctor(app);
   warpwright::cli::add_bench(app);

@@ -4,3 +4,6 @@ add_custom_target(cubins ALL COMMAND build_cubins "${PROJECT_BINARY_DIR}/cubins"
 
 add_executable(sweep EXCLUDE_FROM_ALL sweep.cpp)
 target_link_libraries(sweep PRIVATE ww_tune)
+
+add_executable(model_accuracy EXCLUDE_FROM_ALL model_accuracy.cpp)
+target_link_libraries(model_accuracy PRIVATE ww_model)

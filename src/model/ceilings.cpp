@@ -52,12 +52,27 @@ std::optional<Ceilings> load_ceilings(const fs::path& store_folder, const std::s
     }
     ceilings.*member = json[key];
   }
+  // A constant that the file lacks, being from another release, keeps its default.
+  const Json constants = json.value("constants", Json());
+  for (const auto& [key, member] : hopper::kConstantNames) {
+    if (constants.contains(key) && constants[key].is_number() && constants[key] > 0) {
+      ceilings.constants.*member = constants[key];
+    }
+  }
   return ceilings;
+}
+
+Json ceilings_to_json(const Ceilings& ceilings) {
+  Json json;
+  for (const auto& [key, member] : kMembers) json[key] = ceilings.*member;
+  for (const auto& [key, member] : hopper::kConstantNames)
+    json["constants"][key] = ceilings.constants.*member;
+  return json;
 }
 
 void save_ceilings(const fs::path& store_folder, const std::string& gpu_name, const Ceilings& ceilings) {
   Json json{{"warpwright_ceilings", kFormatVersion}, {"gpu", gpu_name}};
-  for (const auto& [key, member] : kMembers) json[key] = ceilings.*member;
+  json.update(ceilings_to_json(ceilings));
   write_file_atomically(file_for(store_folder, gpu_name), json.dump(1) + '\n');
 }
 
@@ -70,7 +85,10 @@ gpu::Device device_like(const Datasheet& gpu) {
 }
 
 Ceilings ceilings_for(const gpu::Device& device, const fs::path& store_folder) {
-  if (const auto measured = load_ceilings(store_folder, device.name)) return *measured;
+  return load_ceilings(store_folder, device.name).value_or(usual_ceilings(device));
+}
+
+Ceilings usual_ceilings(const gpu::Device& device) {
   if (const auto sheet = find_datasheet(device.name)) return usual_ceilings(*sheet);
   Datasheet scaled = datasheet("h100");
   const double share = static_cast<double>(device.sm_count) / scaled.sms;

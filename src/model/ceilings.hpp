@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/problem_json.hpp"
 #include "gpu/device.hpp"
 #include "model/constants.hpp"
 #include "model/datasheet.hpp"
@@ -22,6 +23,9 @@ struct Ceilings {
 
 // Shares of the datasheet's figures, as measured on H100 and H200 cards.
 Ceilings usual_ceilings(const Datasheet& gpu);
+Ceilings usual_ceilings(const gpu::Device& device);  // an unknown card is taken for part of an H100
+
+Json ceilings_to_json(const Ceilings& ceilings);
 
 // What `warpwright calibrate` kept in a store folder for a card of that name. Nothing if there is none.
 std::optional<Ceilings> load_ceilings(const std::filesystem::path& store_folder, const std::string& gpu_name);
@@ -31,7 +35,7 @@ void save_ceilings(const std::filesystem::path& store_folder, const std::string&
 // The card of a datasheet, for planning without one.
 gpu::Device device_like(const Datasheet& gpu);
 
-// Calibrated if the store has that, and otherwise the usual ones. An unknown card is taken for an H100.
+// Calibrated if the store has that, and otherwise the usual ones.
 Ceilings ceilings_for(const gpu::Device& device, const std::filesystem::path& store_folder);
 
 }  // namespace warpwright
