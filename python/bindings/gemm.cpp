@@ -73,7 +73,7 @@ class Product {
       const auto weight = try_view(weights[0]);
       return weight && set_b(*weight, true);
     }
-    if (weights.size() == 0 || weights.size() > problem_.parts.size()) return false;
+    if (weights.empty() || weights.size() > problem_.parts.size()) return false;
     for (std::size_t part = 0; part < weights.size(); ++part) {
       if (!set_part(part, weights[part])) return false;
     }
