@@ -79,8 +79,6 @@ target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
 )
 
 add_subdirectory(tools)
-add_executable(refit_forecast EXCLUDE_FROM_ALL tools/refit_forecast.cpp)
-target_link_libraries(refit_forecast PRIVATE ww_analyze)
 
 if(WARPWRIGHT_PYTHON)
   add_subdirectory(python bindings)

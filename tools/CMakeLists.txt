@@ -7,3 +7,6 @@ target_link_libraries(sweep PRIVATE ww_tune)
 
 add_executable(model_accuracy EXCLUDE_FROM_ALL model_accuracy.cpp)
 target_link_libraries(model_accuracy PRIVATE ww_model)
+
+add_executable(refit_forecast EXCLUDE_FROM_ALL refit_forecast.cpp)
+target_link_libraries(refit_forecast PRIVATE ww_analyze)

@@ -79,7 +79,7 @@ TEST(Forecast, HybridShardingSparesASlowNetwork) {
 TEST(Forecast, EachZeroStageShardsOneMoreKindOfState) {
   const auto state_bytes = [](DpMode mode) {
     const MemoryUse memory = forecast_of({.gpus = 8, .dp_mode = mode}).memory;
-    return (memory.weights + memory.gradients + memory.optimizer) * (1 << 30) / 8030261248.0;
+    return (memory.weights + memory.gradients + memory.optimizer) * (1U << 30U) / 8030261248.0;
   };
   EXPECT_NEAR(state_bytes(DpMode::ddp), 2 + 4 + 12, 0.01);
   EXPECT_NEAR(state_bytes(DpMode::zero1), 2 + 4 + 12 / 8.0, 0.01);

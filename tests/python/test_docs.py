@@ -41,3 +41,9 @@ def test_the_model_example_runs(monkeypatch, capsys):
     output = capsys.readouterr().out
     assert "30 q, k and v fused" in output
     assert "Paris" in output
+
+
+def test_the_analysis_page_runs(capsys):
+    exec(code_blocks("docs/analysis.md", "python")[0], {})
+    mfu, first_result = capsys.readouterr().out.split()
+    assert (round(float(mfu), 2), first_result) == (0.44, "None")

@@ -13,7 +13,7 @@
 namespace warpwright {
 namespace {
 
-constexpr double kMostGpus = 1 << 24;
+constexpr double kMostGpus = 1e7;
 
 template <typename... Values>
 [[noreturn]] void refuse(fmt::format_string<Values...> message, Values&&... values) {

@@ -8,7 +8,7 @@
 namespace warpwright {
 namespace {
 
-constexpr double kGib = 1 << 30;
+constexpr double kGib = 1U << 30U;
 constexpr double kRuntimeGib = 2;
 // Unfused attention keeps its probabilities before and after dropout, and the mask, for all pairs: twice the
 // causal count.

@@ -24,7 +24,7 @@ Attention sketched_attention(const ModelSketch& sketch) {
     throw std::invalid_argument(fmt::format("{} key-value heads do not divide {} heads", kv_heads, heads));
   }
   const std::int64_t head_dim =
-      size_up_to(1 << 17, "head_dim", sketch.head_dim.value_or(sketch.hidden / heads));
+      size_up_to(131072, "head_dim", sketch.head_dim.value_or(sketch.hidden / heads));
   return {Attention::Kind::softmax, heads, kv_heads, head_dim, head_dim};
 }
 
@@ -32,7 +32,7 @@ Layer sketched_layer(const ModelSketch& sketch) {
   using enum Extent::Split;
   const std::int64_t usual_width =
       sketch.gated_mlp ? (8 * sketch.hidden / 3 + 255) / 256 * 256 : 4 * sketch.hidden;
-  const std::int64_t width = size_up_to(1 << 20, "ffn", sketch.ffn.value_or(usual_width));
+  const std::int64_t width = size_up_to(1048576, "ffn", sketch.ffn.value_or(usual_width));
   Layer layer{.attention = sketched_attention(sketch),
               .gated_mlp = sketch.gated_mlp,
               .other_parameters = 2 * sketch.hidden};
@@ -64,7 +64,7 @@ Layer sketched_layer(const ModelSketch& sketch) {
 
 Model sketched_model(const ModelSketch& sketch) {
   size_up_to(2048, "layers", sketch.layers);
-  size_up_to(1 << 17, "hidden", sketch.hidden);
+  size_up_to(131072, "hidden", sketch.hidden);
   require_count("vocab", sketch.vocabulary);
   return {.name = "transformer",
           .hidden = sketch.hidden,

@@ -9,7 +9,9 @@ namespace warpwright {
 namespace {
 
 constexpr std::size_t kTerminalShapes = 20;
-constexpr std::size_t kTerminalLosers = 10;
+constexpr std::size_t kLosers = 10;
+// Of the costliest shape's time. A trifle far from the rest would only stretch the axes.
+constexpr double kLeastPlotted = 0.005;
 
 void add_waterfall(const TraceAccount& account, Writeup& out) {
   std::vector<WaterfallStep> steps;
@@ -66,6 +68,7 @@ void add_products(const TraceAccount& account, Writeup& out) {
     row.insert(row.end(),
                {entry.bound->name(), percent_cell(calls * entry.bound->least_us / entry.time_us, 0),
                 entry.tuned_us ? number_cell(entry.saved_us(), 1) : Cell()});
+    if (entry.time_us < kLeastPlotted * products.front().time_us) continue;
     const DType dtype = entry.operation.product->problem.dtype;
     if (dtype == DType::e4m3 || dtype == DType::e5m2) precision = Precision::fp8;
     points.push_back(
@@ -80,14 +83,14 @@ void add_products(const TraceAccount& account, Writeup& out) {
 void add_losers(const TraceAccount& account, Writeup& out) {
   Table table{{"Operation", "Kind", "Calls", "us", "Lost us", "Of the span"}};
   for (const OperationAccount& entry : account.operations) {
-    if (entry.lost_us() <= 0) continue;
+    if (entry.lost_us() <= 0 || table.rows.size() == kLosers) break;
     table.rows.push_back({entry.operation.name, std::string(kind_name(entry.operation.kind)),
                           number_cell(entry.calls, 0), number_cell(entry.time_us, 1),
                           number_cell(entry.lost_us(), 1), percent_cell(entry.lost_us() / account.span_us)});
   }
   if (table.rows.empty()) return;
   out.heading("The operations that lose most");
-  out.table(table, kTerminalLosers);
+  out.table(table);
 }
 
 void add_savings(const TraceAccount& account, Writeup& out) {

@@ -63,7 +63,7 @@ std::string short_kernel_name(std::string_view name) {
   }
   if (text.size() <= kMostBytes) return text;
   std::size_t end = kMostBytes;
-  while (end > 0 && (text[end] & 0xC0) == 0x80) --end;
+  while (end > 0 && utf8_length(std::string_view(text).substr(end)) == 0) --end;
   return text.substr(0, end) + "...";
 }
 

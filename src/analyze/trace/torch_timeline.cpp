@@ -2,9 +2,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
 
 #include "analyze/trace/timeline.hpp"
 #include "base/problem.hpp"
@@ -108,7 +110,7 @@ class TimelineBuilder {
     std::uint32_t operation;
     double start_us, end_us;
     std::int64_t external_id;
-    std::int64_t kinds_seen = 0;  // a bit for each WorkKind among its kernels so far
+    std::array<bool, kWorkKinds> kinds_seen{};  // among its kernels so far
   };
   struct Launch {
     std::int64_t correlation;
@@ -172,7 +174,8 @@ class TimelineBuilder {
     const TracedOperation& owner = call == kNone ? named : operators_[calls_[call].operation];
     const bool by_name = owner.kind == WorkKind::memory_bound || named.kind == WorkKind::collective;
     const WorkKind kind = by_name ? named.kind : owner.kind;
-    const std::int64_t source = call == kNone ? ~std::int64_t{kernel.name} : calls_[call].operation;
+    // Kernels without an operator are numbered downwards from -1.
+    const std::int64_t source = call == kNone ? -1 - std::int64_t{kernel.name} : calls_[call].operation;
     const auto [entry, added] =
         merged_.try_emplace({source, kind}, static_cast<std::uint32_t>(merged_.size()));
     if (added)
@@ -180,10 +183,7 @@ class TimelineBuilder {
           {owner.name, kind, kind == WorkKind::product ? owner.product : std::nullopt});
     activity.operation = entry->second;
     if (call == kNone) return;
-    std::int64_t& kinds_seen = calls_[call].kinds_seen;
-    const std::int64_t bit = std::int64_t{1} << static_cast<int>(kind);
-    activity.opens_call = (kinds_seen & bit) == 0;
-    kinds_seen |= bit;
+    activity.opens_call = !std::exchange(calls_[call].kinds_seen.at(static_cast<std::size_t>(kind)), true);
   }
 
   Names threads_, operator_names_, kernel_names_;
