@@ -65,9 +65,9 @@ std::vector<Timing> summarise(const std::vector<std::vector<double>>& samples_us
   std::vector<double> typical(samples_us.size());
   std::ranges::transform(samples_us, typical.begin(), median);
 
-  // With fewer than three contenders a slow round cannot be told from a slow sample.
+  // A lone contender keeps its own noise.
   std::vector<double> slowness(rounds, 1.0);
-  for (std::size_t round = 0; round < rounds && samples_us.size() >= 3; ++round) {
+  for (std::size_t round = 0; round < rounds && samples_us.size() > 1; ++round) {
     std::vector<double> ratios(samples_us.size());
     for (std::size_t i = 0; i < ratios.size(); ++i) ratios[i] = samples_us[i][round] / typical[i];
     slowness[round] = median(ratios);

@@ -35,7 +35,7 @@ Ceilings usual_ceilings(const Datasheet& gpu) {
   return {.burst_tflops = 0.80 * gpu.bf16_tflops,
           .sustained_tflops = 0.68 * gpu.bf16_tflops,
           .hbm_gb_per_s = 0.935 * gpu.memory_gb_per_s,
-          .l2_gb_per_s = 100.0 * gpu.sms,
+          .l2_gb_per_s = 50.0 * gpu.sms,
           .launch_us = 1.5};
 }
 

@@ -12,8 +12,8 @@ namespace {
 
 constexpr double kSoftError = 0.03;  // larger errors count linearly, so that outliers do not rule
 constexpr double kCommonShare =
-    0.6;                          // of an error that a whole sample shares is forgiven: it changes no pick
-constexpr double kAnchor = 0.05;  // the cost of moving a constant by a factor of e
+    0.6;                       // of an error that a whole sample shares is forgiven: it changes no pick
+constexpr double kAnchor = 2;  // the cost of moving a constant by a factor of e
 
 double loss(const Sample& sample, const Ceilings& ceilings) {
   const double best_us = std::ranges::min(sample.times_us);
@@ -22,7 +22,7 @@ double loss(const Sample& sample, const Ceilings& ceilings) {
   for (std::size_t i = 0; i < sample.configs.size(); ++i) {
     errors.push_back(
         std::log(predict(sample.configs[i], sample.task, ceilings).time_us / sample.times_us[i]));
-    weights.push_back(std::pow(best_us / sample.times_us[i], 4));
+    weights.push_back(std::pow(best_us / sample.times_us[i], 2));
   }
   const double total = std::reduce(weights.begin(), weights.end());
   const double common = std::inner_product(errors.begin(), errors.end(), weights.begin(), 0.0) / total;

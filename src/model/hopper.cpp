@@ -28,7 +28,7 @@ struct Setting {
     const double limited_mhz = ceilings.sustained_tflops * 1e6 / flop_per_clock / c.tensor_duty;
     const double tensor_us = flops(task.problem) / flop_per_clock / limited_mhz;
     const double busy = tensor_us / (std::max(tensor_us, bytes / ceilings.hbm_gb_per_s / 1e3) + kStartUs);
-    mhz = std::lerp(c.idle_clock_mhz, limited_mhz, busy * busy);
+    mhz = std::lerp(c.light_clock_mhz, limited_mhz, busy * busy);
   }
 
   const gemm::Task& task;
@@ -103,12 +103,14 @@ class Estimator {
         g_.a_bytes * real_rows / t_.cluster_n * straddling(setting_.operands.a_major_m, g_.tile_m);
     const double b_bytes =
         1.0 * g_.b_bytes / t_.cluster_m * straddling(setting_.operands.b_major_n, g_.tile_n);
-    const double all_bytes =
-        static_cast<double>(grid_.patches * grid_.steps) * g_.multicast * (a_bytes + b_bytes);
-    const double cold_bytes = b_bytes / band_rows_;  // the first row of a band brings B in from HBM
-    const double step_ns =
-        (a_bytes + b_bytes - cold_bytes) / c_.sm_l2_gb_per_s + cold_bytes / c_.sm_hbm_gb_per_s;
-    return std::max(all_bytes / setting_.ceilings.l2_gb_per_s, busiest_steps * step_ns) / 1e3;
+    // Neighbouring SMs that ask for one line at about the same time share one read of the L2.
+    const auto unshared = [&](double readers) { return 1 / (1 + (readers - 1) / c_.l2_groups); };
+    const double a_readers = std::min(static_cast<double>(grid_.patches_n), workers_ / band_rows_);
+    const double all_bytes = static_cast<double>(grid_.patches * grid_.steps) * g_.multicast *
+                             (a_bytes * unshared(a_readers) + b_bytes * unshared(band_rows_));
+    // One SM has only so many requests in flight, and the first row of a band brings B in from HBM.
+    const double cold_bytes = busiest_steps * b_bytes / band_rows_;
+    return std::max(all_bytes / setting_.ceilings.l2_gb_per_s, cold_bytes / c_.sm_hbm_gb_per_s) / 1e3;
   }
 
   [[nodiscard]] double hbm() const {
@@ -116,7 +118,14 @@ class Estimator {
     const bool b_stays =
         b_bytes <= static_cast<double>(setting_.task.device.l2_bytes) / 2;  // each half has a copy
     const double rereads = b_stays ? 0 : std::ceil(static_cast<double>(grid_.patches_m) / band_rows_) - 1;
-    const double bytes = setting_.bytes + static_cast<double>(problem_.batch) * b_bytes * rereads;
+    // Workers on ranges of their own are at different places in K, and find little of use in the L2.
+    const bool all_stays = setting_.bytes <= static_cast<double>(setting_.task.device.l2_bytes) / 2;
+    const double adrift = all_stays || grid_.workers % std::max<i64>(grid_.shared_patches, 1) == 0
+                              ? 0
+                              : static_cast<double>(grid_.shared_patches * grid_.steps) * g_.multicast *
+                                    (1.0 * g_.a_bytes / t_.cluster_n + 1.0 * g_.b_bytes / t_.cluster_m);
+    const double bytes =
+        setting_.bytes + static_cast<double>(problem_.batch) * b_bytes * rereads + c_.adrift_misses * adrift;
     return bytes * (1 + c_.page_bytes / (2 * t_.depth)) / setting_.ceilings.hbm_gb_per_s / 1e3;
   }
 

@@ -24,8 +24,15 @@ using gemm::GemmConfig;
 using gemm::Task;
 
 // How much slower than the best of our family a stand-in may be predicted, before cuBLASLt is the safer bet.
-constexpr double kNeighbourSlack = 1.25;
-constexpr double kUntunedSlack = 1.10;
+struct Slack {
+  double factor, extra_us;
+};
+
+constexpr Slack kNeighbourSlack{1.15, 1.5};
+constexpr Slack kStreamingSlack{1.03,
+                                1.2};  // where HBM is the bound, cuBLASLt is a microsecond or more behind
+constexpr Slack kDenseSlack{1.025, 0.3};
+constexpr Slack kFusedSlack{1.4, 3};      // cuBLASLt needs several calls and passes for these
 constexpr double kFurthestNeighbour = 4;  // as a ratio of token counts, from 16 up
 constexpr std::size_t kMostCompilations = 8;
 
@@ -65,11 +72,12 @@ class Planner {
   }
 
   [[nodiscard]] Choice untuned() const {
-    // cuBLASLt needs several passes for what our kernel fuses, so any of ours that is at hand beats it.
     const GemmProblem& problem = task_.problem;
-    const bool fused = problem.activation != Activation::none || part_count(problem) > 1;
-    const auto shipped =
-        best_compiled(gemm::covering_configs(task_), fused && has_vendor_ ? 1.5 : kUntunedSlack);
+    Slack slack =
+        !family_.empty() && family_.front().prediction.bound == "HBM" ? kStreamingSlack : kDenseSlack;
+    if (has_vendor_ && (problem.activation != Activation::none || part_count(problem) > 1))
+      slack = kFusedSlack;
+    const auto shipped = best_compiled(gemm::covering_configs(task_), slack);
     if (shipped || has_vendor_) return {Origin::miss, shipped};
 
     std::string failure = "no config fits the limits";
@@ -82,9 +90,11 @@ class Planner {
 
  private:
   [[nodiscard]] std::optional<GemmConfig> best_compiled(const std::vector<GemmConfig>& configs,
-                                                        double slack) const {
+                                                        Slack slack) const {
     for (const auto& [config, prediction] : hopper::rank(configs, task_, ceilings_)) {
-      if (!family_.empty() && prediction.time_us > slack * family_.front().prediction.time_us) break;
+      if (!family_.empty() &&
+          prediction.time_us > slack.factor * family_.front().prediction.time_us + slack.extra_us)
+        break;
       if (is_compiled_(gemm::kernel_source(config, task_.problem))) return config;
     }
     return std::nullopt;

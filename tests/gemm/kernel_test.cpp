@@ -1,4 +1,5 @@
 // Forces each kind of config on a GPU, and compares with the double-precision reference.
+#include "gemm/covering.hpp"
 #include "gemm/fit.hpp"
 #include "gemm/kinds.hpp"
 #include "gemm/native.hpp"
@@ -108,6 +109,30 @@ TEST_P(GpuKernelExtremes, OffsetsPassTwoToThe31) {
 INSTANTIATE_TEST_SUITE_P(, GpuKernelExtremes,
                          testing::Values(test::kind_named("persistent"), test::kind_named("two_per_sm")),
                          testing::PrintToStringParamName());
+
+using GpuCoveringSet = test::OnHopper;
+
+TEST_F(GpuCoveringSet, EveryShippedKernelIsRight) {
+  std::vector<gpu::KernelSource> sources;
+  for (const gemm::KernelSpec& spec : gemm::covering_set()) sources.push_back(gemm::kernel_source(spec));
+  gpu::obtain_cubins(sources);
+  for (const auto& [tiling, operands] : gemm::covering_set()) {
+    const GemmProblem problem{.m = 1100,
+                              .n = 4368,
+                              .k = 1096,
+                              .dtype = operands.input == Element::bf16 ? DType::bf16 : DType::fp16,
+                              .layout = layout_of(operands.a_major_m, !operands.b_major_n),
+                              .bias = operands.terms,
+                              .addend = operands.terms,
+                              .activation = static_cast<Activation>(operands.nonlinearity)};
+    const gemm::Task task{canonical(padded(problem)), device()};
+    gemm::Testbed testbed(task, {.cold_weights = false}, stream());
+    tune::Contest contest(testbed, stream());
+    contest.enter({tune::native_entrant(gemm::usual_config(tiling, task), task, testbed)});
+    EXPECT_EQ(contest.standings().front().failure, "")
+        << contest.standings().front().name << ", " << describe(problem);
+  }
+}
 
 }  // namespace
 }  // namespace warpwright
