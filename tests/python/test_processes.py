@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -69,3 +70,25 @@ y.backward(x.detach())
 print(x.grad.unique().tolist())
 """
     assert run(sys.executable, "-c", code).stdout == "[64.0]\n"
+
+
+@pytest.mark.parametrize(
+    ("cuda", "sentence"),
+    [
+        ("'12.8'", "built for CUDA 12: install"),
+        ("None", "built without CUDA: install"),
+        ("'13.0'", "CUDA 13.\n"),
+    ],
+)
+def test_the_wheels_doctor_describes_pytorch_and_passes_arguments_on(tmp_path, cuda, sentence):
+    for package in ("torch", "warpwright"):
+        (tmp_path / package / "bin").mkdir(parents=True)
+        (tmp_path / package / "__init__.py").write_text("raise ImportError")
+    (tmp_path / "torch" / "version.py").write_text(f"cuda: Optional[str] = {cuda}\n")
+    program = tmp_path / "warpwright" / "bin" / "warpwright"
+    program.write_text('#!/bin/sh\nprintf "%s|" "$@"\n')
+    program.chmod(0o755)
+    launcher = shutil.copy(Path(__file__).parents[2] / "python" / "launcher.py", tmp_path)
+    done = run(sys.executable, launcher, "doctor", "two words")
+    assert sentence in done.stderr
+    assert done.stdout == "doctor|two words|"
