@@ -106,7 +106,12 @@ def _input_gradients(
         start += weight.shape[0]
         if wants_x:
             grad_x = fused_product(columns, (weight.mT,), None, grad_x, "none", backend)
-        grad_weights.append(product(columns.mT, as_rows(x), backend) if wanted else None)
+        if not wanted:
+            grad_weights.append(None)
+        elif weight.stride(1) == 1:
+            grad_weights.append(product(columns.mT, as_rows(x), backend))
+        else:  # autograd would copy a gradient that is not laid out as its weight is
+            grad_weights.append(product(as_rows(x).mT, columns, backend).mT)
     return grad_x, grad_weights
 
 

@@ -272,3 +272,11 @@ def test_transforms_fall_to_pytorch(host):
 def test_only_modules_are_taken():
     with pytest.raises(ValueError, match="not dict"):
         ww.accelerate({})
+
+
+def test_float32_weights_are_not_cast_again_for_every_token(device, launches):
+    layer, x = ww.accelerate(nn.Linear(8, 8, device=device)), torch.ones(8, device=device)
+    before = launches()
+    with torch.no_grad(), torch.autocast(device, BF16):
+        assert layer(x).dtype == BF16
+    assert launches() == before

@@ -141,3 +141,10 @@ def test_bad_arguments_are_named(randn):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_gradient_is_laid_out_as_its_weight(randn):
+    x, weight = randn(8, 16), randn(16, 24).T.requires_grad_()
+    (grad,) = torch.autograd.grad(ww.linear(x, weight).sum(), weight)
+    assert grad.stride() == weight.stride()
+    assert_close(grad, x.double().sum(0).expand(24, 16))

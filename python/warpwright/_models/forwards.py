@@ -30,6 +30,8 @@ def _takes(x: Tensor, weight: Tensor) -> bool:
         return False
     if x.dtype == weight.dtype and x.dtype in _KERNEL_TYPES:
         return True
+    if weight.dtype not in _KERNEL_TYPES and not torch.is_grad_enabled():
+        return False  # PyTorch keeps a weight's cast from one token to the next, and we cannot share that
     return autocast_type(x) in _KERNEL_TYPES and autocast_type(x) == autocast_type(weight)
 
 
