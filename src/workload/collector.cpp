@@ -1,6 +1,6 @@
 #include "workload/collector.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <stdexcept>

@@ -1,6 +1,6 @@
 #include "workload/model.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <stdexcept>
 

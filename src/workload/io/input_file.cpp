@@ -1,6 +1,6 @@
 #include "workload/io/input_file.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -56,7 +56,10 @@ Encoding unmarked_encoding(std::string_view bytes) {
 void InputFile::Closer::operator()(gzFile_s* file) const { gzclose(file); }
 
 InputFile::InputFile(const std::filesystem::path& path) : name_(path.string()) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) fail("is a folder, not a file");
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error)) fail("is a folder, not a file");
+  if (const auto bytes = std::filesystem::file_size(path, error); !error)
+    check_size(static_cast<std::int64_t>(bytes));
   file_.reset(gzopen(path.c_str(), "rb"));
   if (!file_) fail("cannot be opened: " + std::generic_category().message(errno));
   gzbuffer(file_.get(), kHeadBytes / 4);
@@ -78,6 +81,10 @@ void InputFile::fail(std::int64_t line, std::string_view cause) const {
   fail(fmt::format("line {}: {}", line, cause));
 }
 
+void InputFile::check_size(std::int64_t bytes) const {
+  if (bytes > kMaxBytes) fail(fmt::format("is over {} GiB, the limit", kMaxBytes >> 30));
+}
+
 std::size_t InputFile::read_bytes(std::string& bytes) {
   const std::size_t kept = bytes.size();
   bytes.resize(kept + kHeadBytes);
@@ -89,7 +96,7 @@ std::size_t InputFile::read_bytes(std::string& bytes) {
   if (count < 0 || status != Z_OK) fail("has damaged gzip data");
   bytes.resize(kept + count);
   total_bytes_ += count;
-  if (total_bytes_ > kMaxBytes) fail(fmt::format("is over {} GiB, the limit", kMaxBytes >> 30));
+  check_size(total_bytes_);
   return count;
 }
 

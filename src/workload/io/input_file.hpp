@@ -17,7 +17,7 @@ class InputFile {
  public:
   static constexpr std::size_t kHeadBytes = std::size_t{1} << 20;
   static constexpr std::size_t kMaxLineBytes = std::size_t{16} << 20;
-  static constexpr std::int64_t kMaxBytes = std::int64_t{64} << 30;  // once unpacked
+  static constexpr std::int64_t kMaxBytes = std::int64_t{32} << 30;  // once unpacked
 
   // Refuses a folder, and a file that is missing, empty or not text.
   explicit InputFile(const std::filesystem::path& path);
@@ -44,6 +44,7 @@ class InputFile {
     void operator()(gzFile_s* file) const;
   };
 
+  void check_size(std::int64_t bytes) const;
   std::size_t read_bytes(std::string& bytes);
   void detect_encoding();
   void decode();

@@ -1,6 +1,6 @@
 #include "workload/io/json_input.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -32,6 +32,11 @@ constexpr bool is_plain(char c) {
 }
 
 constexpr bool is_hex(char c) { return is_digit(c) || (c >= 'a' && c <= 'f') || (c >= 'A' && c <= 'F'); }
+
+// Markdown's fence around pasted JSON counts as one.
+constexpr bool starts_comment(std::string_view text) {
+  return text.starts_with("//") || text.starts_with("/*") || text.starts_with("```");
+}
 
 // The length of the valid escape that `text` starts with, or 0.
 std::size_t escape_length(std::string_view text) {
@@ -100,8 +105,8 @@ std::size_t JsonInput::mend_structure(std::string_view text) {
     if (mended_.empty() || is_digit(mended_.back())) mended_ += ' ';  // "1 2" must not become 12
     return std::min(text.find_first_not_of(' '), text.size());
   }
-  if (c == '/' && (text.starts_with("//") || text.starts_with("/*"))) {
-    state_ = text[1] == '/' ? State::line_comment : State::block_comment;
+  if ((c == '/' || c == '`') && starts_comment(text)) {
+    state_ = text[1] == '*' ? State::block_comment : State::line_comment;
     return 2;
   }
   if (const std::size_t blank = is_plain(c) || c == '"' ? 0 : blank_length(text); blank > 0) {
@@ -161,8 +166,8 @@ void JsonInput::fail(const std::exception& parse_error) const {
 
 bool starts_like_json(std::string_view head) {
   const auto skip_comments = [](std::string_view text) {
-    for (text = trim(text); text.starts_with("//") || text.starts_with("/*"); text = trim(text)) {
-      const std::string_view close = text[1] == '/' ? "\n" : "*/";
+    for (text = trim(text); starts_comment(text); text = trim(text)) {
+      const std::string_view close = text[1] == '*' ? "*/" : "\n";
       const std::size_t end = text.find(close, 2);
       text.remove_prefix(end == std::string_view::npos ? text.size() : end + close.size());
     }

@@ -1,6 +1,6 @@
 #include "workload/io/table_reader.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -143,6 +143,10 @@ bool is_blank_cell(std::string_view text) {
                                                     "na", "nan", "none", "null"};
   if (text.empty()) return true;
   return text.size() <= 4 && !is_digit(text.front()) && std::ranges::count(kBlanks, lower_case(text)) > 0;
+}
+
+bool TableReader::has_delimited_header(std::string_view head, const HeaderTest& is_header) {
+  return head_has_header(head, kDelimiters, is_header);
 }
 
 bool TableReader::has_header(std::string_view head, const HeaderTest& is_header) {

@@ -27,6 +27,8 @@ class TableReader {
 
   // True if the start of a file has a line that passes `is_header`.
   static bool has_header(std::string_view head, const HeaderTest& is_header);
+  // The same, where blanks alone do not part cells.
+  static bool has_delimited_header(std::string_view head, const HeaderTest& is_header);
 
   // Reads up to the first line that passes `is_header`. If there is none, the error says that a header with
   // `expected` is needed, and what the file starts with.

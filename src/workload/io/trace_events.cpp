@@ -80,26 +80,23 @@ class EventParser {
       if (member_ == Key::pid) event_.pid = std::to_string(value);
       if (member_ == Key::tid) event_.tid = std::to_string(value);
       set_time(static_cast<double>(value));
-    } else if (in_arguments(1)) {
-      set_identifier(value);
-    } else if (in_arguments(3) && entry_ < kMaxKept &&
-               (argument_ == Key::dims || argument_ == Key::strides)) {
-      auto& list = argument_ == Key::dims ? current_input().dims : current_input().strides;
-      if (list.size() < kMaxKept) list.push_back(value);
     }
+    set_argument(value);
     return next_entry();
   }
 
   bool number_float(double value, const std::string& /*text*/) {
     if (level() == 0) set_time(value);
+    if (value == std::floor(value) && std::abs(value) < 0x1p53)
+      set_argument(static_cast<std::int64_t>(value));
     return next_entry();
   }
 
   bool string(std::string& value) {
     if (level() == 0) {
       set_member(value);
-    } else if (in_arguments(1)) {
-      if (const auto number = parse_integer(value)) set_identifier(*number);
+    } else if (in_arguments(1) || in_arguments(3)) {
+      if (const auto number = parse_integer(value)) set_argument(*number);
     } else if (in_arguments(2) && entry_ < kMaxKept) {
       if (argument_ == Key::types) current_input().type = value;
       if (argument_ == Key::values && !value.empty()) current_input().value = value;
@@ -198,7 +195,12 @@ class EventParser {
     }
   }
 
-  void set_identifier(std::int64_t value) {
+  void set_argument(std::int64_t value) {
+    if (in_arguments(3) && entry_ < kMaxKept && (argument_ == Key::dims || argument_ == Key::strides)) {
+      auto& list = argument_ == Key::dims ? current_input().dims : current_input().strides;
+      if (list.size() < kMaxKept) list.push_back(value);
+    }
+    if (!in_arguments(1)) return;
     if (argument_ == Key::external_id) event_.external_id = value;
     if (argument_ == Key::correlation) event_.correlation = value;
     if (argument_ == Key::device) event_.device = value;

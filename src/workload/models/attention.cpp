@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <stdexcept>
@@ -81,9 +81,10 @@ void add_grouped(LayerBuilder& builder, bool sliding) {
                .input = builder.stream(),
                .bias = config.flag("qkv_bias", bias),
                .separate = !config.flag("fused_qkv")});
-  if (config.flag("use_head_wise_attn_gate")) {
-    builder.add(
-        {.name = "head_gate", .outputs = {attention_heads(attention.heads, 1)}, .input = builder.stream()});
+  if (const std::string kind = config.text("use_head_wise_attn_gate"); !kind.empty() && kind != "false") {
+    builder.add({.name = "head_gate",
+                 .outputs = {attention_heads(attention.heads, kind == "per-element" ? attention.v_dim : 1)},
+                 .input = builder.stream()});
   }
   builder.add({.name = "attention_out",
                .outputs = {builder.stream()},

@@ -1,6 +1,6 @@
 #include "workload/models/config.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -31,6 +31,7 @@ constexpr auto kSpellings = std::to_array<std::string_view>({
     "use_bias enable_bias bias add_bias_linear",
     "qkv_bias use_qkv_bias add_qkv_bias",
     "use_qk_norm qk_layernorm",
+    "use_head_wise_attn_gate gating",
     "sliding_window window_size attention_chunk_size",
     "sliding_window_pattern _sliding_window_pattern global_attn_every_n_layers no_rope_layer_interval",
     "layer_types layers_block_type attention_layers",

@@ -38,6 +38,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"minicpm minicpm3 smollm3", "tie_word_embeddings"},
     {"internlm", "mlp_bias=false"},
     {"bitnet", "hidden_act=relu2"},
+
     {"arcee", "ungated"},
     {"apertus", "ungated use_qk_norm"},
     {"nemotron", "ungated norm_bias"},
@@ -51,13 +52,16 @@ constexpr auto kFamilies = std::to_array<Family>({
      "vocab_size=256000"},
     {"exaone4 exaone_moe", "use_qk_norm sliding_window_pattern=4"},
     {"seed_oss", "head_dim=128 attention_bias attention_out_bias=false"},
-    {"ernie4_5 ernie4_5_moe", "tie_word_embeddings router_extra=1"},
+    {"ernie4_5", "tie_word_embeddings head_dim=128"},
+    {"ernie4_5_moe", "tie_word_embeddings router_extra=1 first_k_dense_replace=1 n_shared_experts=2"},
     {"hunyuan hunyuan_v1_dense", "use_qk_norm"},
     {"hunyuan_v1_moe", "use_qk_norm n_shared_experts=1"},
-    {"hy_v3 dots1 bailing_moe mellum", "use_qk_norm"},
+    {"dots1 bailing_moe", "use_qk_norm"},
+    {"mellum", "use_qk_norm head_dim=128"},
+    {"hy_v3", "use_qk_norm head_dim=128 first_k_dense_replace=1"},
     {"solar_open", "head_dim=128"},
     {"afmoe", "use_qk_norm attn_output_gate norms=4 router_extra=1 sliding_window_pattern=4"},
-    {"laguna", "use_qk_norm use_head_wise_attn_gate router_extra=1"},
+    {"laguna", "use_qk_norm head_dim=128 use_head_wise_attn_gate router_extra=1 first_k_dense_replace=1"},
     {"dbrx", "fused_qkv"},
     {"llama4",
      "head_dim=128 num_key_value_heads=8 n_shared_experts=1 qk_norm=none sliding_window=8192 "
@@ -66,7 +70,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"gpt_oss",
      "head_dim=64 attention_bias mlp_bias router_bias sinks sliding_window=128 "
      "sliding_window_pattern=2 fused_gate_up"},
-    {"mimo_v2_flash", "sliding_sinks sliding_doubles_kv_heads"},
+    {"mimo_v2_flash", "head_dim=192 first_k_dense_replace=1 sliding_sinks sliding_doubles_kv_heads"},
     {"minimax minimax_text_01 minimax_m1", "lightning"},
     {"minimax_m2", "head_dim=128 use_qk_norm qk_norm=all"},
 
@@ -117,7 +121,7 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"deepseek_v4",
      "hc_mult=4 head_dim=512 q_lora_rank=1024 o_groups=8 o_lora_rank=1024 sliding_window=128 "
      "n_shared_experts=1 index_n_heads=64 index_head_dim=128 index_topk=512"},
-    {"kimi_linear", "linear_num_heads=32 linear_head_dim=128 first_k_dense_replace=1"},
+    {"kimi_linear", "linear_num_heads=32 linear_head_dim=128 first_k_dense_replace=1 n_shared_experts=1"},
     {"longcat_flash", "paired_layers dense_beside_experts moe_layer_freq=2"},
 
     {"gpt2 gpt-sw3",
@@ -133,8 +137,8 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"persimmon", "ungated fused_qkv use_bias norm_bias use_qk_norm"},
     {"gptj", "ungated mlp_bias lm_head_bias norms=1 norm_bias mlp_ratio=4"},
     {"codegen", "ungated fused_qkv mlp_bias lm_head_bias norms=1 norm_bias mlp_ratio=4"},
-    {"opt biogpt",
-     "ungated use_bias norm_bias position_rows=2 max_position_embeddings=2048 tie_word_embeddings"},
+    {"biogpt", "ungated use_bias norm_bias position_rows=2 max_position_embeddings=1024 tie_word_embeddings"},
+    {"opt", "ungated use_bias norm_bias position_rows=2 max_position_embeddings=2048 tie_word_embeddings"},
     {"xglm starcoder2", "ungated use_bias norm_bias tie_word_embeddings"},
     {"bloom", "ungated fused_qkv use_bias norm_bias outer_norms=2 mlp_ratio=4 tie_word_embeddings"},
     {"falcon refinedweb refinedwebmodel",

@@ -1,6 +1,6 @@
 #include "workload/models/settings.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
 

@@ -9,10 +9,17 @@
 
 namespace warpwright {
 
+std::size_t CublasCall::find(std::string_view text) {
+  std::size_t at = text.find("I!");
+  while (at != std::string_view::npos && !trim(text.substr(at + 2, 12)).starts_with("cuBLAS"))
+    at = text.find("I!", at + 2);
+  return at;
+}
+
 std::optional<CublasCall> CublasCall::start(std::string_view line) {
   line.remove_prefix(std::min(line.find("function"), line.size()));
   line = trim(line.substr(0, line.find('(')));
-  line.remove_prefix(line.find_last_of(" \t") + 1);
+  line.remove_prefix(std::min(line.rfind("cublas"), line.size()));
   if (!contains(line, "gemm") && !contains(line, "Gemm")) return std::nullopt;
   CublasCall call;
   call.function_ = line.substr(0, 60);

@@ -15,7 +15,8 @@ namespace warpwright {
 //   i!  transa: type=cublasOperation_t; val=CUBLAS_OP_T(1)
 class CublasCall {
  public:
-  static constexpr std::string_view kMarker = "I! cuBLAS";
+  // Where a call starts in `text`, or npos.
+  static std::size_t find(std::string_view text);
 
   // From the first line. Nothing unless the function is a matrix product.
   static std::optional<CublasCall> start(std::string_view line);

@@ -1,5 +1,5 @@
 // Finds the calls among a log's lines, which may also hold a program's own output.
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 
@@ -41,7 +41,7 @@ class LogReader {
 
  private:
   void read_line(std::string_view line) {
-    if (const std::size_t start = line.find(CublasCall::kMarker); start != kNowhere) {
+    if (const std::size_t start = CublasCall::find(line); start != kNowhere) {
       finish_classic();
       has_classic_ = true;
       classic_ = CublasCall::start(line.substr(start));
@@ -130,7 +130,7 @@ class LogReader {
 }  // namespace
 
 bool is_cublas_log(std::string_view head) {
-  return contains(head, CublasCall::kMarker) || contains(head, kLtMarker) || contains(head, kHipMarker);
+  return CublasCall::find(head) != kNowhere || contains(head, kLtMarker) || contains(head, kHipMarker);
 }
 
 void read_cublas_log(InputFile& input, Collector& collector) { LogReader(input, collector).read(); }

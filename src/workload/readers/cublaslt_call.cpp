@@ -28,7 +28,7 @@ std::string_view field(std::string_view text, std::string_view key) {
   while (start != kNowhere && start > 0 && is_letter(text[start - 1])) start = text.find(key, start + 1);
   if (start == kNowhere) return {};
   text.remove_prefix(start + key.size());
-  return {text.begin(), std::ranges::find_if(text, [](char c) { return c == ' ' || c == '\t'; })};
+  return {text.begin(), std::ranges::find_if(text, [](char c) { return c <= ' ' || c > '~'; })};
 }
 
 struct Matrix {

@@ -1,6 +1,6 @@
 #include "workload/readers/found.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <utility>
 

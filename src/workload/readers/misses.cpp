@@ -1,6 +1,7 @@
 // Each line is {"warpwright_miss":1,"problem":{...}}, where 1 is the format's version.
-#include <fmt/format.h>
+#include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
@@ -30,7 +31,7 @@ class MissReader {
         read_record(line.substr(0, next));
         line.remove_prefix(next);
       }
-      if (!line.empty()) read_record(line);
+      if (!line.empty() && !line.starts_with('#') && !line.starts_with("//")) read_record(line);
     }
   }
 
@@ -42,9 +43,7 @@ class MissReader {
     auto known = known_.find(std::string(text));
     if (known == known_.end()) {
       const Json record = Json::parse(text, nullptr, false);
-      const bool is_cut =
-          (text.starts_with(kOpening) || kOpening.starts_with(text) || !input_.line_ended()) &&
-          !text.ends_with("}}");
+      const bool is_cut = std::ranges::count(text, '{') > std::ranges::count(text, '}');
       if (record.is_discarded() && is_cut) {
         collector_.warn(fmt::format("line {} has a record that is cut short, which is left out", line));
         return;
@@ -57,14 +56,15 @@ class MissReader {
 
   [[nodiscard]] GemmProblem problem_in(const Json& record, std::string_view text) const {
     const std::int64_t line = input_.line_number();
-    if (!record.is_object() || !record.contains("warpwright_miss") || !record.contains("problem")) {
+    if (!record.is_object() || !record.contains("warpwright_miss") ||
+        !record["warpwright_miss"].is_number() || !record.contains("problem")) {
       input_.fail(line, fmt::format("{} is not a recorded miss", excerpt(text)));
     }
     if (record["warpwright_miss"] != kVersion) {
       input_.fail(
           line,
           fmt::format("the record is of version {}, but this release reads version {}; upgrade warpwright",
-                      excerpt(record["warpwright_miss"].dump()), kVersion));
+                      record["warpwright_miss"].dump(), kVersion));
     }
     try {
       return problem_from_json(record["problem"]);
@@ -81,7 +81,7 @@ class MissReader {
 }  // namespace
 
 bool is_miss_list(std::string_view head) {
-  return trim(head).starts_with('{') && contains(head.substr(0, kLongestRecord), R"("warpwright_miss")");
+  return contains(head.substr(0, kLongestRecord), R"("warpwright_miss")");
 }
 
 void read_miss_list(InputFile& input, Collector& collector) {

@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -37,13 +37,18 @@ bool names_each_size(const std::vector<std::string>& header) {
 
 bool names_joined_sizes(const std::vector<std::string>& header) { return has_one_of(header, kSizes); }
 
-// "shape" and "size" head columns in all sorts of table, so the cells must bear them out.
+// "shape" and "size" turn up in all sorts of header and title, so the rows must bear them out.
 bool has_joined_sizes(std::string_view head) {
-  const auto holds_sizes = [](const std::vector<std::string>& cells) {
-    return std::ranges::any_of(cells, [](const std::string& cell) { return looks_like_sizes(cell); });
+  const auto gives_order = [](const std::vector<std::string>& header) {
+    return has_one_of(header, {"mxnxk", "mxkxn", "mkn"});
   };
-  return TableReader::has_header(head, names_joined_sizes) &&
-         (is_size_list(head) || TableReader::has_header(head, holds_sizes));
+  const auto holds_sizes = [](const std::vector<std::string>& cells) {
+    return cells.size() > 1 &&
+           std::ranges::any_of(cells, [](const std::string& cell) { return looks_like_sizes(cell); });
+  };
+  return TableReader::has_header(head, gives_order) ||
+         (TableReader::has_delimited_header(head, names_joined_sizes) &&
+          TableReader::has_header(head, holds_sizes));
 }
 
 std::optional<bool> truth_of(std::string_view text) {
@@ -84,11 +89,11 @@ class ShapeTable {
     while (table_.next()) {
       if (is_remark()) continue;
       FoundProduct found{.problem = read_sizes()};
-      found.problem.batch = at_least(batch_, 0).value_or(1);
+      found.problem.batch = one_if_blank(batch_);
       found.problem.bias = read_bias();
       read_layout(found.problem);
       read_types(found);
-      const std::int64_t count = at_least(count_, 0).value_or(1);
+      const std::int64_t count = one_if_blank(count_);
       if (count == 0) found.obstacle = "its count is 0";
       if (found.obstacle.empty()) {
         collector_.add_with_gradients(
@@ -107,8 +112,8 @@ class ShapeTable {
     const auto first = std::ranges::find_if(cells, [](const std::string& cell) { return !cell.empty(); });
     if (first == cells.end() || is_digit(first->front())) return false;
     const auto index = static_cast<std::size_t>(first - cells.begin());
-    if (first->starts_with('#') && (index == sizes_ || std::ranges::count(each_size_, index) > 0))
-      return true;
+    const bool switched_off = first->size() > 1 && first->front() == '#' && is_digit((*first)[1]);
+    if (switched_off && (index == sizes_ || std::ranges::count(each_size_, index) > 0)) return true;
     const auto has_number = [&](Column column) {
       const std::string_view cell = table_.text(column);
       return column == index ? std::ranges::none_of(cell, is_letter) || looks_like_sizes(cell)
@@ -129,6 +134,14 @@ class ShapeTable {
     const auto value = table_.whole(column);
     if (column && value && *value < least) table_.fail(*column, fmt::format("is less than {}", least));
     return value;
+  }
+
+  std::int64_t one_if_blank(Column column) {
+    const auto value = at_least(column, 0);
+    if (column && !value)
+      collector_.warn(
+          fmt::format("blank cells of column {} are taken as 1", excerpt(table_.header()[*column])));
+    return value.value_or(1);
   }
 
   [[nodiscard]] GemmProblem read_sizes() const {

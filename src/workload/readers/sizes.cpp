@@ -1,6 +1,6 @@
 #include "workload/readers/sizes.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -79,6 +79,11 @@ void read_size_list(InputFile& input, Collector& collector) {
     const std::string_view cell = only_cell(line);
     const bool is_title = !collector.found_any() && !looks_like_sizes(cell);
     if (cell.empty() || (is_title && !is_digit(cell.front()))) continue;
+    if (cell.find(',', cell.find_last_of("xX")) != std::string_view::npos) {
+      input.fail(input.line_number(), fmt::format("in {}, the comma could start another column; remove it, "
+                                                  "or add a header with a column \"MxNxK\"",
+                                                  excerpt(cell)));
+    }
     GemmProblem problem;
     try {
       problem = parse_sizes(cell);

@@ -1,6 +1,6 @@
 // A row is an operator and a signature; a tuned file adds the winner and its time:
 //   GemmStridedBatchedTunableOp_Half_TN,tn_568_1_128_B_32_ld_128_128_568,Default,0.0178
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <optional>
@@ -29,6 +29,14 @@ std::string_view take_word(std::string_view& text) {
   return std::string_view(start, end).substr(0, kLongestWord);
 }
 
+// The word that starts as "tn_4096" does, or nothing.
+std::string_view find_signature(std::string_view line) {
+  for (std::string_view word = take_word(line); !word.empty(); word = take_word(line)) {
+    if (word.size() > 2 && word[2] == '_' && word.find_first_not_of("ntcNTC") == 2) return word;
+  }
+  return {};
+}
+
 // "Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN" holds three names, two of them with an underscore.
 std::vector<std::string_view> type_names(std::string_view text) {
   std::vector<std::string_view> names;
@@ -52,7 +60,7 @@ class Signature {
   // Nothing unless the whole signature is well formed.
   std::optional<FoundProduct> read() {
     const std::string letters = lower_case(pieces_.front());
-    if (letters.size() != 2 || letters.find_first_not_of("ntc") != std::string::npos) return std::nullopt;
+    if (letters.size() != 2) return std::nullopt;
     FoundProduct found{.problem = {.m = number(),
                                    .n = number(),
                                    .k = number(),
@@ -105,8 +113,10 @@ void read_tunableop_file(InputFile& input, Collector& collector) {
   bool rows_have_strides = false;
   std::string_view line;
   while (input.read_line(line)) {
+    if (trim(line).starts_with('#')) continue;
+    const std::string_view text = find_signature(line);
     const std::size_t marker = line.find(kMarker);
-    if (marker == std::string_view::npos) {
+    if (marker == std::string_view::npos && text.empty()) {
       const std::string_view word = take_word(line);
       if (collector.found_any() && !word.empty() && word != "Validator") {
         collector.warn(fmt::format("line {} is no TunableOp row, and is passed over", input.line_number()));
@@ -114,20 +124,19 @@ void read_tunableop_file(InputFile& input, Collector& collector) {
       continue;
     }
     const std::string_view before = line.substr(0, marker);
-    if (trim(before).starts_with('#')) continue;
-    line.remove_prefix(marker + kMarker.size());
-    const auto types = type_names(take_word(line));
-    const std::string_view text = take_word(line);
+    std::string_view after = marker == std::string_view::npos ? "" : line.substr(marker + kMarker.size());
+    const auto types = type_names(take_word(after));
     Signature signature(text);
     auto found = signature.read();
-    if (!input.line_ended() && line.empty() && (!found || (rows_have_strides && !signature.has_strides()))) {
+    if (!input.line_ended() && line.ends_with(text) &&
+        (!found || (rows_have_strides && !signature.has_strides()))) {
       collector.warn(fmt::format("line {}, the last, is cut short and left out", input.line_number()));
       continue;
     }
     if (!found || types.empty()) {
       input.fail(input.line_number(),
-                 fmt::format("{} is no TunableOp signature, such as tn_4096_512_1024_ld_1024_1024_4096",
-                             excerpt(text)));
+                 fmt::format("{} is not a TunableOp row, such as GemmTunableOp_Half_TN,tn_4096_512_1024",
+                             excerpt(trim(line))));
     }
     rows_have_strides = signature.has_strides();
     found->problem.bias = found->problem.bias || before.ends_with("AndBias");

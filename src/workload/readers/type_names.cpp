@@ -1,6 +1,6 @@
 #include "workload/readers/type_names.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <array>
 #include <unordered_map>
