@@ -145,6 +145,10 @@ TEST(Trace, ReadsEachKindOfOperator) {
       one("aten::_grouped_mm",
           R"("Input Dims":[[64,32],[4,32,16],[4]],"Input type":["c10::BFloat16","c10::BFloat16","int"])"),
       ElementsAre("4x16x16x32 nt bf16"));
+  EXPECT_THAT(
+      read(trace_of(trace_event("aten::_scaled_mm_v2",
+                                R"("Input Dims":[[8,32],[32,16]],"Concrete Inputs":["","","","[3]"])"))),
+      Skips("Blackwell", 0));
 }
 
 TEST(Trace, SaysWhatItLacks) {

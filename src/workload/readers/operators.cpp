@@ -9,7 +9,9 @@
 namespace warpwright {
 namespace {
 
-enum class Form : std::uint8_t { plain, added, activated, scaled, grouped };
+constexpr std::string_view kNeedsBlackwell = "MX and NVFP4 block scales need a Blackwell GPU";
+
+enum class Form : std::uint8_t { plain, added, activated, scaled, scaled_by_recipe, grouped };
 
 constexpr std::array<std::pair<std::string_view, Form>, 13> kOperators{
     {{"aten::mm", Form::plain},
@@ -21,7 +23,7 @@ constexpr std::array<std::pair<std::string_view, Form>, 13> kOperators{
      {"aten::baddbmm_", Form::added},
      {"aten::_addmm_activation", Form::activated},
      {"aten::_scaled_mm", Form::scaled},
-     {"aten::_scaled_mm_v2", Form::scaled},
+     {"aten::_scaled_mm_v2", Form::scaled_by_recipe},
      {"aten::_grouped_mm", Form::grouped},
      {"aten::_scaled_grouped_mm", Form::grouped},
      {"aten::_scaled_grouped_mm_v2", Form::grouped}}};
@@ -75,7 +77,7 @@ std::string_view scalar_type_name(const TraceInput& input) {
 // _scaled_mm(a, b, scale_a, scale_b, bias, scale_result, out_dtype, ...)
 void read_scales(const TraceEvent& event, FoundProduct& found) {
   const TraceInput& scale = input_at(event, 2);
-  if (contains(scale.type, "Float8")) found.obstacle = "block-scaled MX and NVFP4 types need a Blackwell GPU";
+  if (contains(scale.type, "Float8")) found.obstacle = kNeedsBlackwell;
   if (scale.type != "float") return;
   found.scales = ScaleKind::block;
   if (scale.dims == std::vector<std::int64_t>{found.problem.m, 1}) found.scales = ScaleKind::row;
@@ -84,6 +86,17 @@ void read_scales(const TraceEvent& event, FoundProduct& found) {
   };
   if (is_one(scale) && is_one(input_at(event, 3))) found.scales = ScaleKind::tensor;
   found.problem.bias = !input_at(event, 4).dims.empty();
+}
+
+// _scaled_mm_v2(a, b, scale_a, recipe_a, swizzle_a, scale_b, recipe_b, swizzle_b, bias, out_dtype, ...),
+// where a recipe is a list of at::blas::ScalingType.
+void read_recipe(const TraceEvent& event, FoundProduct& found) {
+  const std::string_view recipe = std::string_view(input_at(event, 3).value).substr(0, 2);
+  if (recipe == "[0") found.scales = ScaleKind::tensor;
+  if (recipe == "[1") found.scales = ScaleKind::row;
+  if (recipe == "[2" || recipe == "[3") found.obstacle = kNeedsBlackwell;
+  if (recipe == "[4" || recipe == "[5") found.scales = ScaleKind::block;
+  found.problem.bias = !input_at(event, 8).dims.empty();
 }
 
 // The groups' sizes are on the GPU, so the jagged dimension is shared out evenly.
@@ -121,7 +134,11 @@ std::optional<FoundProduct> operator_product(const TraceEvent& event) {
 
   std::string_view output = event.name == "aten::_int_mm" ? "int32" : "";
   if (form == Form::plain && output.empty()) output = scalar_type_name(input_at(event, 2));
-  if (event.name == "aten::_scaled_mm") {
+  if (form == Form::scaled_by_recipe) {
+    read_recipe(event, found);
+    output = scalar_type_name(input_at(event, 9));
+  }
+  if (form == Form::scaled) {
     read_scales(event, found);
     output = scalar_type_name(input_at(event, 6));
   }
