@@ -105,7 +105,7 @@ TEST(CublasLtLog, ReadsEpiloguesScalesAndOrders) {
       products("[t][cublasLt][1][Trace][cublasLtMatmul] Adesc=[type=R_16F rows=8 cols=32 ld=32 "
                "order=ORDER_ROW] Bdesc=[type=R_16F rows=32 cols=16 "
                "ld=32] Ddesc=[type=R_16F rows=8 cols=16 ld=16 order=ORDER_ROW] computeDesc=[] beta=?"),
-      ElementsAre("8x16x32 nt fp16"));
+      ElementsAre("8x16x32 nt fp16 +C"));
 }
 
 TEST(CublasLtLog, CountsOnlyTheTraceLevelAndJoinsWrappedLines) {

@@ -17,6 +17,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
+constexpr std::size_t kChunkBytes = std::size_t{64} << 10;
+
 constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kBinaryFormats{{
     {"PK\x03\x04", "a zip archive or a spreadsheet; unpack it, or save the sheet as CSV"},
     {"\xD0\xCF\x11\xE0", "an Excel workbook; save the sheet as CSV"},
@@ -62,8 +64,9 @@ InputFile::InputFile(const std::filesystem::path& path) : name_(path.string()) {
     check_size(static_cast<std::int64_t>(bytes));
   file_.reset(gzopen(path.c_str(), "rb"));
   if (!file_) fail("cannot be opened: " + std::generic_category().message(errno));
-  gzbuffer(file_.get(), kHeadBytes / 4);
-  read_bytes(undecoded_);
+  gzbuffer(file_.get(), kChunkBytes / 2);
+  while (read_bytes(undecoded_) == kChunkBytes && undecoded_.size() < kHeadBytes) {
+  }
   for (const auto& [magic, what] : kBinaryFormats) {
     if (undecoded_.starts_with(magic)) fail(fmt::format("is {}", what));
   }
@@ -87,8 +90,8 @@ void InputFile::check_size(std::int64_t bytes) const {
 
 std::size_t InputFile::read_bytes(std::string& bytes) {
   const std::size_t kept = bytes.size();
-  bytes.resize(kept + kHeadBytes);
-  const int count = gzread(file_.get(), &bytes[kept], kHeadBytes);
+  bytes.resize(kept + kChunkBytes);
+  const int count = gzread(file_.get(), &bytes[kept], kChunkBytes);
   int status = Z_OK;
   gzerror(file_.get(), &status);
   if (status == Z_BUF_ERROR) fail("is cut off: its gzip data ends early. Copy or write it again");

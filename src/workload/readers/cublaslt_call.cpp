@@ -121,9 +121,10 @@ std::optional<LtProduct> cublaslt_product(std::string_view record) {
     found.obstacle = "the COL32 orders of matrices do not exist on Hopper";
   if (!d->by_rows) problem = transposed(problem);
 
-  // beta is "?" when it is on the GPU.
+  // The library writes "?" for a beta that is not zero. One that is on the GPU may be either.
   const std::string_view beta = field(record, "beta=");
-  problem.addend = std::ranges::any_of(beta, [](char c) { return c >= '1' && c <= '9'; });
+  problem.addend = beta == "?" ? !contains(field(*compute, "pointerMode="), "DEVICE")
+                               : beta.find_first_of("123456789") != kNowhere;
   if (const auto c = problem.addend ? read_matrix(record, "Cdesc=[") : std::nullopt) problem.c = c->strides;
   read_epilogue(*compute, product);
   read_scales(*compute, found);
