@@ -48,7 +48,7 @@ std::size_t escape_length(std::string_view text) {
 
 void JsonInput::Iterator::refill() {
   const std::string_view text = input_->next_text();
-  next_ = text.empty() ? nullptr : text.data();
+  next_ = text.empty() ? nullptr : &text.front();
   end_ = next_ + text.size();
 }
 
@@ -87,7 +87,7 @@ std::size_t JsonInput::mend_string(std::string_view text) {
     length = text.front() == '\\' ? escape_length(text) : utf8_length(text);
   }
   if (length > 0) {
-    mended_.append(text.data(), length);
+    mended_ += text.substr(0, length);
     return length;
   }
   mended_ += text.front() == '\\' ? R"(\\)" : "?";
