@@ -67,7 +67,7 @@ def test_the_meter_refuses_a_bad_argument_before_the_loop():
 @pytest.mark.gpu
 def test_the_meter_times_the_gpus_work_and_not_its_launches():
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(1)
+    torch.cuda.init()
     meter = ww.MfuMeter(CONFIG, seq_len=16, gpu="h100")
     meter.step(16)
     start.record()
