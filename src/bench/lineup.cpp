@@ -23,12 +23,22 @@ constexpr std::size_t kTilings = 5;
 constexpr int kTilingsOfOneSize = 2;  // so that one wrong belief of the model's does not fill the field
 constexpr std::array kGroupSizes{1, 4, 8, 16};
 
+// The search tries a tile under the schedule that suits it. Here it stands in both plain ones.
+GemmConfig recast(GemmConfig config, const std::string& schedule, const gemm::Task& task) {
+  if (schedule == "tiled") config.waves = 0;
+  if (schedule != "persistent" || gemm::schedule_name(config) != "tiled") return config;
+  gemm::Tiling tiling = config.tiling;
+  if (gemm::takes_one_tile(tiling)) {  // a block that goes on to another tile cannot stage in its ring
+    tiling.store = gemm::Store::overlapped;
+    tiling.staging = gemm::Tiling{}.staging;
+    tiling = gemm::with_deepest_ring(tiling, gemm::operands_of(task.problem), task.device.smem_bytes);
+  }
+  return gemm::usual_config(tiling, task);
+}
+
 std::vector<GemmConfig> best_of(const std::string& schedule, std::vector<GemmConfig> configs,
                                 const gemm::Task& task) {
-  // The search tries a tiling under its usual schedule alone. Here it stands in any that it can run.
-  for (GemmConfig& config : configs) {
-    if (schedule == "tiled") config.waves = 0;
-  }
+  for (GemmConfig& config : configs) config = recast(config, schedule, task);
   std::erase_if(configs, [&](const GemmConfig& config) {
     return gemm::schedule_name(config) != schedule || !gemm::fits(config, task);
   });
@@ -37,6 +47,7 @@ std::vector<GemmConfig> best_of(const std::string& schedule, std::vector<GemmCon
   for (const auto& [config, prediction] :
        hopper::rank(configs, task, ceilings_for(task.device, default_store_folder()))) {
     const gemm::Tiling& tiling = config.tiling;
+    if (std::ranges::count(best, config) > 0) continue;
     if (best.size() < kTilings && ++taken[std::minmax(tiling.rows, tiling.cols)] <= kTilingsOfOneSize)
       best.push_back(config);
   }
