@@ -70,7 +70,7 @@ struct Block {
     return {params.schedule, worker, kT.stream_k, k_rank(), kT.cluster_k};
   }
 
-  // A patch may hang over the edge. The spare blocks then get tiles that load zeros and store nothing.
+  // A patch may hang over the edge. The spare blocks then get tiles that load and store nothing.
   WW_DEVICE Tile tile(int patch_index) const {
     const Patch patch = params.schedule.order.at(patch_index);
     const int m = (patch.m * kT.cluster_m + m_rank()) * kG.tile_m;

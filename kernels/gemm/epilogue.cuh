@@ -15,8 +15,8 @@ class Epilogue {
  public:
   WW_DEVICE Epilogue(const B& block, ConsumerThread me) : block_(block), me_(me), split_(block, me) {
     if (kT.store != Store::direct && me.leads()) {
-      if (kG.out_groups >= 8) ptx::prefetch_tensor_map(&block.params.d);
-      if (kG.out_groups % 8 != 0) ptx::prefetch_tensor_map(&block.params.d_edge);
+      if (kG.out_groups >= 8) ptx::prefetch_tensor_map(&block.params.d.whole);
+      if (kG.out_groups % 8 != 0) ptx::prefetch_tensor_map(&block.params.d.edge);
     }
   }
 
@@ -123,7 +123,7 @@ class Epilogue {
     if (me_.leads()) {
       const int row = first_row<B>(me_.consumer, chunk / kG.chunks_across);
       const int col = chunk % kG.chunks_across * 64;
-      const TensorMap* map = groups_in(chunk) == 8 ? &block_.params.d : &block_.params.d_edge;
+      const TensorMap* map = groups_in(chunk) == 8 ? &block_.params.d.whole : &block_.params.d.edge;
       ptx::tma_store(map,
                      {origin_.x + (kT.swapped ? row : col), origin_.y + (kT.swapped ? col : row), origin_.z},
                      buffer);

@@ -60,8 +60,9 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
       ClusterReduction<B>(block, me).add_up(sums);
     }
     // The ring is only drained once every consumer has left the main loop.
-    if constexpr (B::kG.staging_in_ring && !B::kG.inbox_in_ring)
+    if constexpr (B::kG.staging_in_ring && !B::kG.inbox_in_ring) {
       ptx::named_barrier(1, kT.consumers * kWarpgroup);
+    }
     epilogue.write(sums, tile);
     if constexpr (kT.cluster_k > 1 || B::kG.staging_in_ring) break;  // these blocks get one tile
   }

@@ -13,11 +13,15 @@ struct Matrix {
   i64 row_stride, batch_stride;
 };
 
+// The same tensor with two boxes: the usual one, and a smaller one for what is left at the end.
+struct BoxMaps {
+  TensorMap whole, edge;
+};
+
 struct GemmParams {
-  TensorMap a;
-  TensorMap b[kMaxParts];  // B's parts; under swiglu, the gate and the up weights
-  TensorMap d;             // for whole chunks
-  TensorMap d_edge;        // for the narrower last chunk of a tile
+  BoxMaps a;
+  BoxMaps b[kMaxParts];  // B's parts; under swiglu, the gate and the up weights
+  BoxMaps d;             // by chunk of a tile
 
   Schedule schedule;
   int m;
@@ -25,7 +29,7 @@ struct GemmParams {
   int part_first_column[kMaxParts + 1];
   int a_batch_step, b_batch_step;  // 0 repeats one matrix
 
-  bool evict_b;
+  u64 b_policy, prefetch_policy;
   int prefetch_steps;  // of B, into the L2, while the previous kernel is still running
   bool early_release;  // let the next kernel in at the start, not after the last load
 

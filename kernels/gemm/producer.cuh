@@ -6,24 +6,50 @@
 
 namespace warpwright::gemm {
 
-// Calls move(offset in the stage, box origin) for each box of `kExtent` rows of M or N in one step. `kPitch`
-// is the whole operand's rows, of which these may be a half.
-template <bool kMajorMn, int kExtent, int kPitch, int kDepth, class Move>
-WW_DEVICE void for_each_box(int row, int k, int batch, Move move) {
-  if constexpr (kMajorMn) {
+// What one tile loads of one operand in each step: `kExtent` rows of M or N, out of `kPitch` in the stage.
+//
+// The copy engine fills rows past the end with zeros, but takes several times as long over them as over real
+// ones. So they are not loaded, and what the stage holds in their place reaches only results that are not
+// stored.
+template <bool kMajorMn, int kExtent, int kPitch, int kDepth>
+struct Source {
+  const TensorMap* map;
+  int row, batch;
+  int bytes;
+
+  WW_DEVICE Source(const BoxMaps& maps, int first_row, int rows, int in_batch)
+      : map(kMajorMn || rows == kExtent ? &maps.whole : &maps.edge),
+        row(first_row),
+        batch(in_batch),
+        bytes(operand_bytes(greater(rows, 0), kMajorMn, kDepth)) {}
+
+  // Calls move(offset in the stage, box origin) for each box.
+  template <class Move>
+  WW_DEVICE void for_each_box(int step, Move move) const {
 #pragma unroll
-    for (int at = 0; at < kExtent; at += kSlab) move(at * kDepth * 2, ptx::BoxOrigin{row + at, k, batch});
-  } else {
-#pragma unroll
-    for (int at = 0; at < kDepth; at += kSlab) move(at * kPitch * 2, ptx::BoxOrigin{k + at, row, batch});
+    for (int at = 0; at < (kMajorMn ? kExtent : kDepth); at += kSlab) {
+      if (kMajorMn && at * kDepth * 2 < bytes) move(at * kDepth * 2, {row + at, step * kDepth, batch});
+      if (!kMajorMn && bytes > 0) move(at * kPitch * 2, {step * kDepth + at, row, batch});
+    }
   }
-}
+};
 
 template <class B>
 class Producer {
   static constexpr Tiling kT = B::kT;
   static constexpr Operands kO = B::kO;
   static constexpr Geometry kG = B::kG;
+  static constexpr int kHalves = kG.gated ? 2 : 1;
+
+  struct Sources {
+    Source<kO.a_major_m, kG.tile_m, kG.tile_m, kT.depth> a;
+    Source<kO.b_major_n, kG.out_n, kG.tile_n, kT.depth> b;
+
+    // Under swiglu the up weights' map is as far into the next BoxMaps.
+    WW_DEVICE const TensorMap* b_map(int half) const {
+      return b.map + half * (sizeof(BoxMaps) / sizeof(TensorMap));
+    }
+  };
 
  public:
   WW_DEVICE explicit Producer(const B& block) : block_(block), params_(block.params) {}
@@ -32,17 +58,17 @@ class Producer {
   WW_DEVICE void warm_caches() const {
     Piece piece;
     if (!block_.pieces().next(piece)) return;
-    const Tile tile = block_.tile(piece.patch);
-    ptx::prefetch_tensor_map(&params_.b[tile.part]);
-    if constexpr (kG.gated) ptx::prefetch_tensor_map(&params_.b[1]);
-    ptx::prefetch_tensor_map(&params_.a);
+    const Sources from = sources(piece.patch);
+    for (int half = 0; half < kHalves && from.b.bytes > 0; ++half) ptx::prefetch_tensor_map(from.b_map(half));
+    if (from.a.bytes > 0) ptx::prefetch_tensor_map(from.a.map);
     const int end_step = lesser(piece.end_step, piece.first_step + params_.prefetch_steps);
 #pragma unroll 1
     for (int step = piece.first_step; step < end_step; ++step) {
-      if (!loads_b(step)) continue;
-      for_each_b_box(tile, step, [&](const TensorMap* map, u32, ptx::BoxOrigin at) {
-        ptx::tma_prefetch(map, at, ptx::kEvictNormal);
-      });
+      for (int half = 0; half < kHalves && loads_b(step); ++half) {
+        from.b.for_each_box(step, [&](u32, ptx::BoxOrigin at) {
+          ptx::tma_prefetch(from.b_map(half), at, params_.prefetch_policy);
+        });
+      }
     }
   }
 
@@ -51,18 +77,18 @@ class Producer {
     PieceWalk pieces = block_.pieces();
     Piece piece;
     bool more = pieces.next(piece);
-    Tile tile = block_.tile(more ? piece.patch : 0);
+    Sources from = sources(more ? piece.patch : 0);
     ptx::wait_for_prior_grids();
     if (params_.early_release) ptx::launch_dependents();
     while (more) {
 #pragma unroll 1
       for (int step = piece.first_step; step < piece.end_step; ++step) {
         ptx::mbarrier_wait(block_.stage_empty(position.stage), position.parity ^ 1);
-        fill(position.stage, tile, step);
+        fill(position.stage, from, step);
         position.advance();
       }
       more = pieces.next(piece);
-      if (more) tile = block_.tile(piece.patch);
+      if (more) from = sources(piece.patch);
     }
     ptx::launch_dependents();
 
@@ -76,20 +102,15 @@ class Producer {
   }
 
  private:
+  WW_DEVICE Sources sources(int patch) const {
+    const Tile tile = block_.tile(patch);
+    return {{params_.a, tile.m, tile.m_end - tile.m, tile.batch * params_.a_batch_step},
+            {params_.b[tile.part], tile.b_row, tile.n_end - tile.n, tile.batch * params_.b_batch_step}};
+  }
+
   // Blocks that share an operand load all of it in turn, which puts no limit on the tile's width.
   WW_DEVICE bool loads_a(int step) const { return static_cast<u32>(step) % kT.cluster_n == block_.n_rank(); }
   WW_DEVICE bool loads_b(int step) const { return static_cast<u32>(step) % kT.cluster_m == block_.m_rank(); }
-
-  template <class Move>
-  WW_DEVICE void for_each_b_box(const Tile& tile, int step, Move move) const {
-#pragma unroll
-    for (int half = 0; half < (kG.gated ? 2 : 1); ++half) {
-      const TensorMap* map = &params_.b[kG.gated ? half : tile.part];
-      for_each_box<kO.b_major_n, kG.out_n, kG.tile_n, kT.depth>(
-          tile.b_row, step * kT.depth, tile.batch * params_.b_batch_step,
-          [&](u32 offset, ptx::BoxOrigin at) { move(map, offset + half * kG.out_n * kSlabRowBytes, at); });
-    }
-  }
 
   // To `kCount` blocks, `kStride` ranks apart, from `first_rank` on.
   template <int kCount, int kStride>
@@ -103,22 +124,22 @@ class Producer {
     }
   }
 
-  WW_DEVICE void fill(int stage, const Tile& tile, int step) const {
+  WW_DEVICE void fill(int stage, const Sources& from, int step) const {
     const u32 full = block_.stage_full(stage);
-    ptx::mbarrier_arrive_expect(full, kG.stage_bytes);  // whoever loads them, and zeros past the edge too
-    if (loads_b(step)) {
-      for_each_b_box(tile, step, [&](const TensorMap* map, u32 offset, ptx::BoxOrigin at) {
-        load<kT.cluster_m, 1>(block_.b_tile(stage) + offset, map, at, full, block_.rank - block_.m_rank(),
-                              params_.evict_b ? ptx::kEvictFirst : ptx::kEvictNormal);
+    ptx::mbarrier_arrive_expect(full, from.a.bytes + kHalves * from.b.bytes);  // whoever loads them
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      if (!loads_b(step)) continue;
+      from.b.for_each_box(step, [&](u32 offset, ptx::BoxOrigin at) {
+        load<kT.cluster_m, 1>(block_.b_tile(stage) + half * kG.out_n * kSlabRowBytes + offset,
+                              from.b_map(half), at, full, block_.rank - block_.m_rank(), params_.b_policy);
       });
     }
-    if (loads_a(step)) {
-      for_each_box<kO.a_major_m, kG.tile_m, kG.tile_m, kT.depth>(
-          tile.m, step * kT.depth, tile.batch * params_.a_batch_step, [&](u32 offset, ptx::BoxOrigin at) {
-            load<kT.cluster_n, kT.cluster_m>(block_.a_tile(stage) + offset, &params_.a, at, full,
-                                             block_.rank - block_.n_rank() * kT.cluster_m, ptx::kEvictNormal);
-          });
-    }
+    if (!loads_a(step)) return;
+    from.a.for_each_box(step, [&](u32 offset, ptx::BoxOrigin at) {
+      load<kT.cluster_n, kT.cluster_m>(block_.a_tile(stage) + offset, from.a.map, at, full,
+                                       block_.rank - block_.n_rank() * kT.cluster_m, ptx::kEvictNormal);
+    });
   }
 
   const B& block_;

@@ -1,14 +1,9 @@
 // The copy engine, on three-dimensional tensor maps, and the shared-memory stores that feed it.
 #pragma once
 
-#include "kernels/ptx/types.hpp"
+#include "kernels/ptx/policy.hpp"
 
 namespace warpwright::ptx {
-
-// L2 policies.
-constexpr u64 kEvictNormal = 0x1000000000000000;
-constexpr u64 kEvictFirst = 0x12F0000000000000;
-constexpr u64 kEvictLast = 0x14F0000000000000;
 
 // Where a box starts, innermost dimension first.
 struct BoxOrigin {

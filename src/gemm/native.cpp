@@ -14,6 +14,7 @@
 #include "gpu/kernel.hpp"
 #include "gpu/tensor_map.hpp"
 #include "kernels/gemm/params.hpp"
+#include "kernels/ptx/policy.hpp"
 
 namespace warpwright::gemm {
 namespace {
@@ -29,15 +30,32 @@ u64 new_ticket() {
   return next += 0x9E3779B97F4A7C16;
 }
 
+// The boxes of one operand. One that no tile needs is left out.
+struct Boxes {
+  std::optional<gpu::TensorMapSpec> whole, edge;
+
+  void encode(BoxMaps& maps, const void* base) const {
+    for (auto [spec, map] : {std::pair(whole, &maps.whole), std::pair(edge, &maps.edge)}) {
+      if (!spec) continue;
+      spec->base = base;
+      *map = gpu::encode_tensor_map(*spec);
+    }
+  }
+};
+
 gpu::TensorMapSpec map_over(const Storage& stored, int box_columns, int box_rows) {
   return {.sizes = {stored.columns, stored.rows, stored.batch_stride == 0 ? 1 : stored.batch},
           .stride_bytes = {stored.row_stride * kElementBytes, stored.batch_stride * kElementBytes},
           .box = {box_columns, box_rows, 1}};
 }
 
-TensorMap encode_at(gpu::TensorMapSpec spec, const void* base) {
-  spec.base = base;
-  return gpu::encode_tensor_map(spec);
+Boxes input_boxes(const Storage& stored, bool major_mn, int extent, int depth) {
+  if (major_mn) return {map_over(stored, kSlab, depth)};
+  Boxes boxes;
+  if (stored.rows >= extent) boxes.whole = map_over(stored, kSlab, extent);
+  if (const auto left = static_cast<int>(stored.rows % extent); left > 0)
+    boxes.edge = map_over(stored, kSlab, left);
+  return boxes;
 }
 
 class NativeRunner final : public Runner {
@@ -69,7 +87,8 @@ class NativeRunner final : public Runner {
     describe_stores();
     params_.schedule = schedule_of(config, grid);
     params_.m = static_cast<int>(problem_.m);
-    params_.evict_b = config.evict_b;
+    params_.b_policy = config.evict_b ? ptx::kEvictFirst : ptx::kEvictNormal;
+    params_.prefetch_policy = config.prefetch_kib % 2 ? ptx::kEvictFirst : ptx::kEvictNormal;
     params_.early_release = config.early_release;
     const i64 loaders = std::min<i64>(shape_.blocks[0], task.usable_sms()) / config.tiling.cluster_m;
     params_.prefetch_steps =
@@ -81,14 +100,13 @@ class NativeRunner final : public Runner {
 
   void launch(const GemmArguments& arguments, void* workspace, Stream stream) const override {
     GemmParams params = params_;
-    params.a = encode_at(a_, arguments.a);
+    a_.encode(params.a, arguments.a);
     auto b = arguments.b;
     if (geometry_.gated && part_count(problem_) == 1) {
       b[1] = static_cast<const u16*>(b[0]) + problem_.n / 2 * storage_b(problem_).row_stride;
     }
-    for (int part = 0; part < b_count_; ++part) params.b[part] = encode_at(b_.at(part), b.at(part));
-    if (d_) params.d = encode_at(*d_, arguments.d);
-    if (d_edge_) params.d_edge = encode_at(*d_edge_, arguments.d);
+    for (int part = 0; part < kMaxParts; ++part) b_.at(part).encode(params.b[part], b.at(part));
+    d_.encode(params.d, arguments.d);
     params.out.data = arguments.d;
     params.addend.data = problem_.addend && arguments.beta != 0 ? const_cast<void*>(arguments.c) : nullptr;
     params.bias = problem_.bias ? arguments.bias : nullptr;
@@ -106,15 +124,15 @@ class NativeRunner final : public Runner {
   void describe_loads() {
     const int depth = spec_.tiling.depth;
     const Storage a = storage_a(problem_);
-    a_ = map_over(a, kSlab, spec_.operands.a_major_m ? depth : geometry_.tile_m);
+    a_ = input_boxes(a, spec_.operands.a_major_m, geometry_.tile_m, depth);
     params_.a_batch_step = a.batch_stride != 0 ? 1 : 0;
 
     Storage b = storage_b(problem_);
     params_.b_batch_step = b.batch_stride != 0 ? 1 : 0;
-    b_count_ = geometry_.gated ? 2 : part_count(problem_);
-    for (int part = 0; part < b_count_; ++part) {
-      if (b_count_ > 1) b.rows = geometry_.gated ? problem_.n / 2 : part_width(problem_, part);
-      b_.at(part) = map_over(b, kSlab, spec_.operands.b_major_n ? depth : geometry_.out_n);
+    const int count = geometry_.gated ? 2 : part_count(problem_);
+    for (int part = 0; part < count; ++part) {
+      if (count > 1) b.rows = geometry_.gated ? problem_.n / 2 : part_width(problem_, part);
+      b_.at(part) = input_boxes(b, spec_.operands.b_major_n, geometry_.out_n, depth);
     }
   }
 
@@ -134,10 +152,10 @@ class NativeRunner final : public Runner {
     }
 
     if (spec_.tiling.store == Store::direct) return;
-    if (geometry_.out_groups >= 8) d_ = map_over(d, kSlab, kMmaRows);
+    if (geometry_.out_groups >= 8) d_.whole = map_over(d, kSlab, kMmaRows);
     if (const int edge = geometry_.out_groups % 8 * 8; edge > 0) {
-      d_edge_ = spec_.tiling.swapped ? map_over(d, kSlab, edge) : map_over(d, edge, kMmaRows);
-      if (!spec_.tiling.swapped) d_edge_->swizzle_bytes = 0;
+      d_.edge = spec_.tiling.swapped ? map_over(d, kSlab, edge) : map_over(d, edge, kMmaRows);
+      if (!spec_.tiling.swapped) d_.edge->swizzle_bytes = 0;
     }
   }
 
@@ -150,10 +168,8 @@ class NativeRunner final : public Runner {
   gpu::LaunchShape shape_;
   std::size_t flag_bytes_ = 0;
   std::size_t workspace_bytes_ = 0;
-  gpu::TensorMapSpec a_;
-  std::array<gpu::TensorMapSpec, kMaxParts> b_;
-  int b_count_ = 1;
-  std::optional<gpu::TensorMapSpec> d_, d_edge_;
+  Boxes a_, d_;
+  std::array<Boxes, kMaxParts> b_;
 };
 
 }  // namespace
