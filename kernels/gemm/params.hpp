@@ -29,7 +29,7 @@ struct GemmParams {
   int part_first_column[kMaxParts + 1];
   int a_batch_step, b_batch_step;  // 0 repeats one matrix
 
-  u64 b_policy, prefetch_policy;
+  u64 b_policy;
   int prefetch_steps;  // of B, into the L2, while the previous kernel is still running
   bool early_release;  // let the next kernel in at the start, not after the last load
 

@@ -65,9 +65,8 @@ class Producer {
 #pragma unroll 1
     for (int step = piece.first_step; step < end_step; ++step) {
       for (int half = 0; half < kHalves && loads_b(step); ++half) {
-        from.b.for_each_box(step, [&](u32, ptx::BoxOrigin at) {
-          ptx::tma_prefetch(from.b_map(half), at, params_.prefetch_policy);
-        });
+        from.b.for_each_box(
+            step, [&](u32, ptx::BoxOrigin at) { ptx::tma_prefetch(from.b_map(half), at, params_.b_policy); });
       }
     }
   }

@@ -12,6 +12,7 @@
 namespace warpwright::gemm {
 namespace {
 
+// Twice this looks faster in a benchmark whose weights nearly fit the L2, and is slower on really cold ones.
 constexpr int kUsualPrefetchKib = 4096;
 
 // A tile is left out if a rough count of its busiest SM's clocks is this far above another tile's.
@@ -279,9 +280,7 @@ std::vector<GemmConfig> launch_variants(const GemmConfig& config, const Task& ta
       vary(&GemmConfig::group_m, static_cast<int>(std::min<i64>(config.group_m, grid.patches_m) / 2));
   }
   if (grid.patches <= 4 * grid.workers) {
-    for (const int prefetch_kib : {config.prefetch_kib / 2, config.prefetch_kib * 2}) {
-      vary(&GemmConfig::prefetch_kib, prefetch_kib);
-    }
+    vary(&GemmConfig::prefetch_kib, config.prefetch_kib / 2);
     vary(&GemmConfig::early_release, !config.early_release);
   }
   vary(&GemmConfig::evict_b, !config.evict_b);

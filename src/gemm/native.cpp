@@ -88,7 +88,6 @@ class NativeRunner final : public Runner {
     params_.schedule = schedule_of(config, grid);
     params_.m = static_cast<int>(problem_.m);
     params_.b_policy = config.evict_b ? ptx::kEvictFirst : ptx::kEvictNormal;
-    params_.prefetch_policy = config.prefetch_kib % 2 ? ptx::kEvictFirst : ptx::kEvictNormal;
     params_.early_release = config.early_release;
     const i64 loaders = std::min<i64>(shape_.blocks[0], task.usable_sms()) / config.tiling.cluster_m;
     params_.prefetch_steps =

@@ -12,7 +12,7 @@ namespace warpwright::gemm {
 namespace {
 
 constexpr std::size_t kGuardBytes = 4096;  // poisoned too, after the output
-constexpr int kL2Turnovers = 4;
+constexpr int kL2Turnovers = 8;            // evict-first loads let some lines outlive a single one
 constexpr int kMaxCopies = 256;
 
 std::size_t bytes_of(const Storage& stored, DType dtype) { return stored.extent() * size_bytes(dtype); }

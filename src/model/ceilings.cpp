@@ -34,9 +34,9 @@ fs::path file_for(const fs::path& store_folder, const std::string& gpu_name) {
 Ceilings usual_ceilings(const Datasheet& gpu) {
   return {.burst_tflops = 0.80 * gpu.bf16_tflops,
           .sustained_tflops = 0.68 * gpu.bf16_tflops,
-          .hbm_gb_per_s = 0.935 * gpu.memory_gb_per_s,
-          .l2_gb_per_s = 50.0 * gpu.sms,
-          .launch_us = 1.5};
+          .hbm_gb_per_s = 0.94 * gpu.memory_gb_per_s,
+          .l2_gb_per_s = 65.0 * gpu.sms,
+          .launch_us = 1.0};
 }
 
 std::optional<Ceilings> load_ceilings(const fs::path& store_folder, const std::string& gpu_name) {
