@@ -148,6 +148,19 @@ TEST_F(PlannerTest, ARecordWithAnImpossibleConfigIsAMiss) {
   }
 }
 
+// Written on an H200 by the first release. It must serve in every later one.
+TEST(FirstStoreFormat, StillServes) {
+  const Store store(test::fixtures_folder() / "store-v1");
+  EXPECT_EQ(describe(choose(store, linear(16), always).config.value()),
+            "16x64x256 swapped s5 w1 direct cluster-split2 g128 evict pf8192");
+  const Task gated{
+      {.m = 16, .n = 28672, .k = 4096, .activation = Activation::swiglu, .parts = {14336, 14336}},
+      test::h200()};
+  EXPECT_EQ(choose(store, gated, always).origin, Origin::hit);
+  EXPECT_EQ(store.find(vendor_key(linear(4096), 130100)).value().result["verdict"], "won");
+  EXPECT_NEAR(ceilings_for(test::h200(), store.folder()).hbm_gb_per_s, 4533, 1);
+}
+
 TEST_F(PlannerTest, MissesAreRecordedOnce) {
   const std::filesystem::path file = folder_.path() / "misses.jsonl";
   ::setenv("WARPWRIGHT_MISSES", file.c_str(), 1);
