@@ -28,7 +28,7 @@ def test_without_a_gpu_the_plan_is_predicted_compiled_and_not_stored(cli, tmp_pa
     assert sizes(result) == SHAPES
     assert all(row["time_us"] > 0 and "speedup" not in row for row in result["results"])
     assert ["cuBLASLt" in row["winner"] for row in result["results"]] == [False, False, False, True]
-    assert any(name.endswith(".cubin") for name in os.listdir(no_gpu["WARPWRIGHT_CACHE"]))
+    assert list(Path(no_gpu["WARPWRIGHT_CACHE"]).glob("*.cubin"))
     assert not (tmp_path / "store").exists()
     assert "not measured" in cli("tune", SHAPES[0], env=no_gpu).stdout
 
