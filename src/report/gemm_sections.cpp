@@ -24,8 +24,8 @@ Chart speedup_chart(const std::vector<ShapeRaces>& shapes) {
           {column.schedule, entry->margin.speedup, fmt::format("{:.2f}×", entry->margin.speedup)});
     }
   }
-  return bar_chart("Each schedule's best kernel, as a speedup over the vendor's first choice (dashed)",
-                   groups, 1.0);
+  return bar_chart("Each schedule's best kernel, as a speedup over the baseline of its race (dashed)", groups,
+                   1.0);
 }
 
 void add_schedules(Document& page, const std::vector<ShapeRaces>& shapes) {
@@ -35,7 +35,9 @@ void add_schedules(Document& page, const std::vector<ShapeRaces>& shapes) {
       "noise.");
   if (std::ranges::any_of(shapes, [](const ShapeRaces& shape) { return shape.races.size() > 1; })) {
     page.paragraph(
-        "Columns that a script added ran later, in turns with the script's own baseline: see Method.");
+        "Columns that a script added ran later, in turns with the script's own baseline. At the power limit "
+        "the clock "
+        "depends on which kernels take turns, so do not set their TFLOP/s against the others'.");
   }
   page.table(summary_table(shapes));
   page.paragraph("TFLOP/s of each schedule's best kernel:");

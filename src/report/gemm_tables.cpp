@@ -13,15 +13,17 @@ namespace {
 
 constexpr std::size_t kStallsShown = 3;
 
+// The run's own come before those that scripts added.
 std::vector<Column> columns_of(const std::vector<ShapeRaces>& shapes, bool by_variant) {
+  std::vector<const Race*> races;
+  for (const ShapeRaces& shape : shapes) races.insert(races.end(), shape.races.begin(), shape.races.end());
+  std::ranges::stable_partition(races, [](const Race* race) { return race->method.empty(); });
   std::vector<Column> columns;
-  for (const ShapeRaces& shape : shapes) {
-    for (const Race* race : shape.races) {
-      for (const GemmRow& row : race->rows) {
-        if (!is_timed(row) || (by_variant && row.variant.empty())) continue;
-        const Column column{row.schedule, by_variant ? row.variant : ""};
-        if (std::ranges::count(columns, column) == 0) columns.push_back(column);
-      }
+  for (const Race* race : races) {
+    for (const GemmRow& row : race->rows) {
+      if (!is_timed(row) || (by_variant && row.variant.empty())) continue;
+      const Column column{row.schedule, by_variant ? row.variant : ""};
+      if (std::ranges::count(columns, column) == 0) columns.push_back(column);
     }
   }
   return columns;

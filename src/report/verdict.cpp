@@ -66,12 +66,12 @@ void add_throttling(Verdict& verdict, const std::vector<ShapeRaces>& shapes) {
   if (!watched)
     verdict.limits.emplace_back("Clocks were not recorded, so throttling would have gone unseen.");
   if (throttled == 0 || samples == 0) return;
-  verdict.limits.push_back(
-      fmt::format("{:.0f}% of the samples were taken with the clock held down ({}). Contenders took turns "
-                  "under the same clock, "
-                  "so trust the ratios more than the times.",
-                  100 * throttled / samples,
-                  reasons.empty() ? "cause unknown" : fmt::format("{}", fmt::join(reasons, "; "))));
+  verdict.limits.push_back(fmt::format(
+      "{:.0f}% of the samples were taken with the clock held down ({}). Contenders took turns "
+      "under the same clock, "
+      "so trust the ratios more than the times. A kernel that draws more power would gain less on its own.",
+      100 * throttled / samples,
+      reasons.empty() ? "cause unknown" : fmt::format("{}", fmt::join(reasons, "; "))));
 }
 
 void add_gemm(Verdict& verdict, const Results& results) {
