@@ -1,0 +1,129 @@
+"""The example run is also the fixture of run format 1: every release must read all of it."""
+
+import csv
+import html
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "run"
+HOSTILE = '=1+1,"<img src=x onerror="document.title=1">|</table>'
+BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+
+# Opens the page in a frame, since a headless window cannot be as narrow as a phone, and reports what it sees.
+HARNESS = (
+    """<pre id="seen"></pre><iframe width="WIDTH" height="800" srcdoc="PAGE" onload="look(this)"></iframe>"""
+)
+LOOK = """<script>
+function look(frame) {
+  const page = frame.contentDocument;
+  const table = Array.from(page.querySelectorAll("table")).at(-1);
+  const heading = Array.from(table.querySelectorAll("th")).find((th) => th.textContent.startsWith("p50"));
+  const sort = () => {
+    heading.querySelector("button").click();
+    return Array.from(table.tBodies[0].rows, (row) => row.cells[heading.cellIndex].textContent);
+  };
+  const width = page.documentElement.clientWidth;
+  const outside = (element) => {
+    const box = element.getBoundingClientRect();
+    return box.left < 0 || box.right > width;
+  };
+  document.getElementById("seen").textContent = JSON.stringify({
+    first: page.querySelector("h1 + *").textContent,
+    text: page.body.innerText,
+    images: page.images.length,
+    charts: Array.from(page.querySelectorAll("svg"), (svg) => svg.getBBox().width / width),
+    overflow: page.documentElement.scrollWidth - width,
+    clipped: Array.from(page.querySelectorAll("svg text")).filter(outside).map((text) => text.textContent),
+    ascending: sort(),
+    descending: sort(),
+  });
+}
+</script>"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Path(shutil.copytree(EXAMPLE, tmp_path / "runs" / "copy"))
+
+
+def edit(path, change):
+    record = json.loads(path.read_text())
+    change(record)
+    path.write_text(json.dumps(record))
+
+
+def recorded(member):
+    files = sorted((EXAMPLE / "results").glob("*.json"))
+    return [record for file in files for record in json.loads(file.read_text()).get(member, [])]
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_example_opens_whole(cli, run):
+    done = cli("report", "copy", "--json")
+    answer = json.loads(done.stdout)
+    assert (done.stderr, answer["complete"], len(answer["results"])) == ("", True, 6)
+    rows = [row for race in recorded("races") for row in race["rows"]]
+    exported = read_csv(run / "gemm.csv")
+    assert [row["kernel"] for row in exported] == [row["kernel"] for row in rows]
+    assert [float(row["p50_us"] or 0) for row in exported] == pytest.approx(
+        [row.get("p50_us", 0) for row in rows]
+    )
+    assert len(read_csv(run / "counters.csv")) == len(recorded("profiles"))
+    assert "Triton persistent" in (run / "report.md").read_text()
+
+
+def test_out_leaves_the_run_as_it_was(cli, run, tmp_path):
+    before = sorted(run.rglob("*"))
+    cli("report", run, "--out", "pages")
+    assert sorted(run.rglob("*")) == before
+    assert not re.search(r"\b(src|href)=|url\(|@import", (tmp_path / "pages" / "report.html").read_text())
+
+
+def test_compare_warns_of_another_card(cli, run):
+    edit(run / "run.json", lambda info: info["machine"].update(card="NVIDIA H20"))
+    done = cli("report", run, "--compare", EXAMPLE)
+    assert "Card differs" in done.stderr
+    assert "Card differs" in (run / "report.html").read_text()
+    assert "0 faster, 6 within the noise, 0 slower" in done.stdout
+
+
+def test_what_is_no_run_is_refused(cli, run):
+    assert "'absent' is not a run" in cli("report", "absent", status=2).stderr
+    edit(run / "run.json", lambda info: info.update(version=99))
+    assert "upgrade warpwright" in cli("report", run, status=2).stderr
+
+
+@pytest.mark.skipif(BROWSER is None, reason="needs Chromium or Chrome")
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_page_works_in_a_browser(cli, run, tmp_path, width):
+    edit(run / "results" / "000001.json", lambda results: results["races"][0].update(label=HOSTILE))
+    verdict = json.loads(cli("report", run, "--json").stdout)["verdict"]
+    frame = HARNESS.replace("WIDTH", str(width)).replace(
+        "PAGE", html.escape((run / "report.html").read_text())
+    )
+    harness = tmp_path / "harness.html"
+    harness.write_text(f'<meta charset="utf-8">{LOOK}{frame}')
+    # The sandbox cannot start as root, as in a container. The page needs no network, and gets none.
+    flags = ["--headless", "--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]
+    command = [BROWSER, *flags, f"--user-data-dir={tmp_path / 'profile'}", harness.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
+    seen = json.loads(html.unescape(re.search('<pre id="seen">(.*?)</pre>', dom, re.DOTALL)[1]))
+
+    assert seen["first"] == verdict
+    assert HOSTILE in seen["text"]
+    assert (seen["images"], seen["overflow"], seen["clipped"]) == (0, 0, [])
+    assert len(seen["charts"]) == 2
+    assert min(seen["charts"]) > 0.6
+    times = sorted(float(cell) for cell in seen["ascending"] if cell)
+    assert len(times) > 100
+    assert [float(cell) for cell in seen["ascending"][: len(times)]] == times
+    assert [float(cell) for cell in seen["descending"][: len(times)]] == times[::-1]
