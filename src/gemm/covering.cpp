@@ -1,5 +1,6 @@
 #include "gemm/covering.hpp"
 
+#include <algorithm>
 #include <span>
 
 #include "gemm/candidates.hpp"
@@ -92,6 +93,10 @@ std::vector<GemmConfig> covering_configs(const Task& task) {
   std::vector<GemmConfig> configs;
   if (why_not_native(task)) return configs;
   for (const Tiling& tiling : covering_tilings(operands_of(task.problem))) {
+    // Each tile is for a range of token counts: it is mostly full, and several along M share their weights.
+    const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
+    if (tile_m > std::max<i64>(16, 2 * task.problem.m) || (tile_m < task.problem.m && tiling.cluster_m == 1))
+      continue;
     if (const GemmConfig config = usual_config(tiling, task); fits(config, task)) configs.push_back(config);
   }
   return configs;

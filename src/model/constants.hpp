@@ -8,35 +8,37 @@ namespace warpwright::hopper {
 
 struct Constants {
   double light_clock_mhz = 1590;  // of the SMs, while memory is the bound
-  double tensor_duty = 0.935;     // the share of clocks in which the sustained rate keeps them busy
+  double tensor_duty = 0.949;     // the share of clocks in which the sustained rate keeps them busy
   double step_clocks = 71.1;      // one round of a stage's barriers
-  double trip_us = 0.513;         // from a stage's release to its refill
-  double multicast_us = 0.338;    // more, where another block must release it too
+  double trip_us = 0.542;         // from a stage's release to its refill
+  double multicast_us = 0.353;    // more, where another block must release it too
 
   // Bytes for each clock and SM.
-  double ingress_rate = 96.7;  // into shared memory, multicast included
-  double staged_store_rate = 25.3;
-  double direct_store_rate = 12.5;
-  double cluster_rate = 11;      // partial sums, to another block
-  double workspace_rate = 55.2;  // partial sums, through the L2
+  double ingress_rate = 98.2;  // into shared memory, multicast included
+  double staged_store_rate = 28.4;
+  double direct_store_rate = 13.3;
+  double cluster_rate = 11.8;    // partial sums, to another block
+  double workspace_rate = 52.6;  // partial sums, through the L2
 
-  double sm_hbm_gb_per_s = 51.2;  // the most that one SM draws
-  double l2_groups = 7.25;        // of SMs, within which requests are shared
-  double unaligned_cost = 0.707;  // more, for rows that straddle cache lines
-  double adrift_misses = 0.175;   // the share of stream-K's loads that go to HBM
-  double page_bytes = 1.41;       // what HBM loses for each short run that it reads
+  double sm_hbm_gb_per_s = 62.5;  // the most that one SM draws
+  double sm_l2_gb_per_s = 348;    // and the same from the L2
+  double band_hits = 0.232;       // what each further row of a band saves of the wait for B
+  double l2_groups = 10.2;        // of SMs, within which requests are shared
+  double unaligned_cost = 0.728;  // more, for rows that straddle cache lines
+  double adrift_misses = 0.528;   // the share of stream-K's loads that go to HBM
+  double page_bytes = 3.69;       // what HBM loses for each short run that it reads
 
-  double launch_us = 1.28;         // from the previous kernel's end to the first full stage
-  double shared_launch_us = 1.41;  // the same, for blocks that moved in beside the previous kernel's
-  double doubling = 0.391;         // how surely two such blocks share an SM while another is idle
-  double tile_gap_clocks = 667;    // between the tiles of consumers that work together
-  double cluster_us = 0.139;       // a cluster reduction's barriers
-  double workspace_us = 1.5;       // a workspace reduction's flags
-  double overlap = 4.66;           // the power of the norm that joins the main loop's terms
+  double launch_us = 1.57;         // from the previous kernel's end to the first full stage
+  double shared_launch_us = 1.65;  // the same, for blocks that moved in beside the previous kernel's
+  double doubling = 0.344;         // how surely two such blocks share an SM while another is idle
+  double tile_gap_clocks = 611;    // between the tiles of consumers that work together
+  double cluster_us = 0.137;       // a cluster reduction's barriers
+  double workspace_us = 1.54;      // a workspace reduction's flags
+  double overlap = 5.07;           // the power of the norm that joins the main loop's terms
 };
 
 // clang-format off
-constexpr std::array<std::pair<const char*, double Constants::*>, 22> kConstantNames{{
+constexpr std::array<std::pair<const char*, double Constants::*>, 24> kConstantNames{{
     {"light_clock_mhz", &Constants::light_clock_mhz}, {"tensor_duty", &Constants::tensor_duty},
     {"step_clocks", &Constants::step_clocks}, {"trip_us", &Constants::trip_us},
     {"multicast_us", &Constants::multicast_us}, {"ingress_rate", &Constants::ingress_rate},
@@ -47,7 +49,8 @@ constexpr std::array<std::pair<const char*, double Constants::*>, 22> kConstantN
     {"launch_us", &Constants::launch_us}, {"shared_launch_us", &Constants::shared_launch_us},
     {"doubling", &Constants::doubling}, {"tile_gap_clocks", &Constants::tile_gap_clocks},
     {"cluster_us", &Constants::cluster_us}, {"workspace_us", &Constants::workspace_us},
-    {"l2_groups", &Constants::l2_groups}, {"adrift_misses", &Constants::adrift_misses}, {"overlap", &Constants::overlap}}};
+    {"l2_groups", &Constants::l2_groups}, {"adrift_misses", &Constants::adrift_misses}, {"band_hits", &Constants::band_hits},
+    {"sm_l2_gb_per_s", &Constants::sm_l2_gb_per_s}, {"overlap", &Constants::overlap}}};
 // clang-format on
 
 }  // namespace warpwright::hopper

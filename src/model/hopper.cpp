@@ -108,9 +108,21 @@ class Estimator {
     const double a_readers = std::min(static_cast<double>(grid_.patches_n), workers_ / band_rows_);
     const double all_bytes = static_cast<double>(grid_.patches * grid_.steps) * g_.multicast *
                              (a_bytes * unshared(a_readers) + b_bytes * unshared(band_rows_));
-    // One SM has only so many requests in flight, and the first row of a band brings B in from HBM.
-    const double cold_bytes = busiest_steps * b_bytes / band_rows_;
-    return std::max(all_bytes / setting_.ceilings.l2_gb_per_s, cold_bytes / c_.sm_hbm_gb_per_s) / 1e3;
+    // One SM has only so many requests in flight. B comes from HBM, and the rows of a band that follow close
+    // behind the first wait for it too.
+    const double cold_bytes =
+        b_bytes / (1 + (band_rows_ - 1) * c_.band_hits) + (a_bytes + b_bytes) * adrift();
+    const double step_ns = cold_bytes / c_.sm_hbm_gb_per_s + (a_bytes + b_bytes) / c_.sm_l2_gb_per_s;
+    return std::max(all_bytes / setting_.ceilings.l2_gb_per_s, busiest_steps * step_ns) / 1e3;
+  }
+
+  // The share of loads that miss because stream-K's workers are at different places in K.
+  [[nodiscard]] double adrift() const {
+    if (grid_.shared_patches == 0 || grid_.workers % grid_.shared_patches == 0) return 0;
+    const double stays =
+        std::min(1.0, static_cast<double>(setting_.task.device.l2_bytes) / 2 / setting_.bytes);
+    return c_.adrift_misses * (1 - stays) * static_cast<double>(grid_.shared_patches) /
+           static_cast<double>(grid_.patches);
   }
 
   [[nodiscard]] double hbm() const {
@@ -118,14 +130,7 @@ class Estimator {
     const bool b_stays =
         b_bytes <= static_cast<double>(setting_.task.device.l2_bytes) / 2;  // each half has a copy
     const double rereads = b_stays ? 0 : std::ceil(static_cast<double>(grid_.patches_m) / band_rows_) - 1;
-    // Workers on ranges of their own are at different places in K, and find little of use in the L2.
-    const bool all_stays = setting_.bytes <= static_cast<double>(setting_.task.device.l2_bytes) / 2;
-    const double adrift = all_stays || grid_.workers % std::max<i64>(grid_.shared_patches, 1) == 0
-                              ? 0
-                              : static_cast<double>(grid_.shared_patches * grid_.steps) * g_.multicast *
-                                    (1.0 * g_.a_bytes / t_.cluster_n + 1.0 * g_.b_bytes / t_.cluster_m);
-    const double bytes =
-        setting_.bytes + static_cast<double>(problem_.batch) * b_bytes * rereads + c_.adrift_misses * adrift;
+    const double bytes = setting_.bytes + static_cast<double>(problem_.batch) * b_bytes * rereads;
     return bytes * (1 + c_.page_bytes / (2 * t_.depth)) / setting_.ceilings.hbm_gb_per_s / 1e3;
   }
 
