@@ -1,4 +1,4 @@
-// The constants of the Hopper model. The defaults are fitted to the sweep in tests/fixtures.
+// The constants of the Hopper model. The defaults are fitted to tests/fixtures/sweep-fitted.jsonl.
 #pragma once
 
 #include <array>
@@ -37,20 +37,31 @@ struct Constants {
   double overlap = 5.07;           // the power of the norm that joins the main loop's terms
 };
 
-// clang-format off
 constexpr std::array<std::pair<const char*, double Constants::*>, 24> kConstantNames{{
-    {"light_clock_mhz", &Constants::light_clock_mhz}, {"tensor_duty", &Constants::tensor_duty},
-    {"step_clocks", &Constants::step_clocks}, {"trip_us", &Constants::trip_us},
-    {"multicast_us", &Constants::multicast_us}, {"ingress_rate", &Constants::ingress_rate},
-    {"staged_store_rate", &Constants::staged_store_rate}, {"direct_store_rate", &Constants::direct_store_rate},
-    {"cluster_rate", &Constants::cluster_rate}, {"workspace_rate", &Constants::workspace_rate},
+    {"light_clock_mhz", &Constants::light_clock_mhz},
+    {"tensor_duty", &Constants::tensor_duty},
+    {"step_clocks", &Constants::step_clocks},
+    {"trip_us", &Constants::trip_us},
+    {"multicast_us", &Constants::multicast_us},
+    {"ingress_rate", &Constants::ingress_rate},
+    {"staged_store_rate", &Constants::staged_store_rate},
+    {"direct_store_rate", &Constants::direct_store_rate},
+    {"cluster_rate", &Constants::cluster_rate},
+    {"workspace_rate", &Constants::workspace_rate},
     {"sm_hbm_gb_per_s", &Constants::sm_hbm_gb_per_s},
-    {"unaligned_cost", &Constants::unaligned_cost}, {"page_bytes", &Constants::page_bytes},
-    {"launch_us", &Constants::launch_us}, {"shared_launch_us", &Constants::shared_launch_us},
-    {"doubling", &Constants::doubling}, {"tile_gap_clocks", &Constants::tile_gap_clocks},
-    {"cluster_us", &Constants::cluster_us}, {"workspace_us", &Constants::workspace_us},
-    {"l2_groups", &Constants::l2_groups}, {"adrift_misses", &Constants::adrift_misses}, {"band_hits", &Constants::band_hits},
-    {"sm_l2_gb_per_s", &Constants::sm_l2_gb_per_s}, {"overlap", &Constants::overlap}}};
-// clang-format on
+    {"sm_l2_gb_per_s", &Constants::sm_l2_gb_per_s},
+    {"band_hits", &Constants::band_hits},
+    {"l2_groups", &Constants::l2_groups},
+    {"unaligned_cost", &Constants::unaligned_cost},
+    {"adrift_misses", &Constants::adrift_misses},
+    {"page_bytes", &Constants::page_bytes},
+    {"launch_us", &Constants::launch_us},
+    {"shared_launch_us", &Constants::shared_launch_us},
+    {"doubling", &Constants::doubling},
+    {"tile_gap_clocks", &Constants::tile_gap_clocks},
+    {"cluster_us", &Constants::cluster_us},
+    {"workspace_us", &Constants::workspace_us},
+    {"overlap", &Constants::overlap},
+}};
 
 }  // namespace warpwright::hopper
