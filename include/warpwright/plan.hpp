@@ -21,7 +21,7 @@ struct PlanOptions {
   /// Times candidates on scratch data if the store has no winner. Not allowed while this thread captures a
   /// graph.
   bool tune = false;
-  /// Occupy at most this many SMs, to leave room for communication. 0: all.
+  /// Occupy at most this many SMs, to leave room for communication. 0: all. To cuBLASLt it is a hint.
   int sm_limit = 0;
   /// Makes a row's bits independent of the other rows and of their number. Implies our kernels.
   bool batch_invariant = false;

@@ -69,7 +69,8 @@ class NativeRunner final : public Runner {
         shape_{.threads = geometry_.threads,
                .smem_bytes = geometry_.smem_bytes,
                .cluster = geometry_.cluster,
-               .dependent = true} {
+               // Blocks that start early would wait on the very SMs that a limit is meant to leave free.
+               .dependent = task.usable_sms() == task.device.sm_count} {
     // Consumers would wait for ever for registers that the block was never given.
     if (kernel_.registers() < geometry_.entry_registers) {
       throw std::runtime_error(fmt::format("{} was compiled with {} registers instead of {}", describe(),
