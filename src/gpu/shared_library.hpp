@@ -42,5 +42,7 @@ std::filesystem::path own_folder();
 // For a struct that starts with `SharedLibrary library`: a member that points to the function of that name.
 // Expanding twice follows the headers' renaming of, say, cuMemAlloc to cuMemAlloc_v2.
 #define WARPWRIGHT_QUOTE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define WARPWRIGHT_IMPORT(name) \
   decltype(&::name) name = library.function<decltype(::name)>(WARPWRIGHT_QUOTE(name))
+// NOLINTEND(bugprone-macro-parentheses)

@@ -119,7 +119,7 @@ std::vector<Record> Store::neighbours(const Key& key) const {
   std::ranges::sort(tuned);
 
   std::vector<Record> found;
-  const auto take_first = [&](auto at, auto end) {
+  const auto take_first = [&](auto at, const auto& end) {
     for (Key other = key; at != end; ++at) {
       other.tokens = *at;
       if (auto record = read_wanted(file_of(other), other)) return found.push_back(std::move(*record));
