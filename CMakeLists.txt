@@ -18,6 +18,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Dependencies.cmake)
+include(cmake/Unity.cmake)
 
 add_library(ww_options INTERFACE)
 target_include_directories(ww_options INTERFACE include src "${PROJECT_SOURCE_DIR}")

@@ -52,7 +52,7 @@ format: $(VENV)/lint.done
 	$(BIN)/ruff format
 
 wheel: toolchain $(BIN)/python
-	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist --config-settings build-dir=$(BUILD)/wheel .
+	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist --config-settings build-dir=$(BUILD)-wheel .
 
 toolchain:
 	@command -v cmake >/dev/null || { echo "CMake was not found: install version 3.24 or later." >&2; exit 1; }
@@ -70,4 +70,4 @@ $(VENV)/%.done: pyproject.toml | $(BIN)/python
 	touch $@
 
 clean:
-	rm -rf $(BUILD) dist
+	rm -rf $(BUILD) $(BUILD)-wheel dist

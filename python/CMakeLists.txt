@@ -42,7 +42,7 @@ if(WARPWRIGHT_TESTS)
   nanobind_add_module(host_core STABLE_ABI NB_SUPPRESS_WARNINGS bindings/gemm.cpp bindings/tensor.cpp
                       ../tests/python/host_core.cpp)
   set_target_properties(host_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python"
-                        UNITY_BUILD ON EXPORT_COMPILE_COMMANDS OFF)
+                        UNITY_BUILD ON)
   target_include_directories(host_core PRIVATE bindings)
   target_link_libraries(host_core PRIVATE ww_base)
 endif()
