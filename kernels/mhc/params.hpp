@@ -1,0 +1,252 @@
+// What the mHC kernels are built from and launched with, and the layouts that they share with the host.
+//
+// Notation, for one token: X holds n streams of C columns, and x is X flattened to K = nC values. The weight W
+// has a row for each gate: n pre gates p, n post gates q, then the n x n logits of the mixing matrix R. A head
+// has the pre gates alone. h = W x, and r is the reciprocal root mean square of x.
+#pragma once
+
+#include "kernels/ptx/types.hpp"
+
+namespace warpwright::mhc {
+
+struct Constants {
+  float norm_eps;
+  float pre_eps;
+  float sinkhorn_eps;
+  float post_multiplier;
+  int iterations;
+};
+
+// Kernels that stream through whole tokens (mix.cuh).
+
+constexpr int kMostMixThreads = 256;
+
+enum class StreamGradient : u8 { skip, store, add };
+
+struct MixConfig {
+  Element element;
+  int streams;
+  StreamGradient gradient = StreamGradient::store;  // what pre_mix's backward does about dX
+};
+
+// Each kernel uses the members that its formula names. `bias` may be null.
+struct MixParams {
+  const u16* x;
+  const u16* y;  // also du, and expand's embedding
+  const u16* d_streams;
+  const float* pre;
+  const float* post;
+  const float* res;
+  const float* bias;
+  u16* streams_out;
+  u16* row_out;
+  float* d_pre;
+  float* d_post;
+  float* d_res;
+  int hidden;
+  u32 blocks_per_token;
+  u64 load_policy;
+};
+
+// Kernels with a thread or a few for each token (sinkhorn.cuh, gates.cuh).
+
+constexpr int kWarpTokens = 32;
+constexpr int kGatesThreads = 256;
+
+struct SinkhornParams {
+  const float* logits;
+  const float* d_res;
+  float* out;  // R, or the logits' gradient
+  i64 tokens;
+  Constants constants;
+};
+
+struct GatesConfig {
+  Element element;
+  int streams;
+  int rows;
+  bool sinkhorn;  // gives R instead of the logits
+  int tokens;     // for each block of the forward kernel: 2 or kForwardTokens
+};
+
+struct GatesParams {
+  const float* partials;
+  const float* alpha;
+  const float* beta;
+  float* pre;  // may be null, like `saved`
+  float* post;
+  float* matrix;  // the logits or R
+  float* saved;   // (tokens, rows + 1): r h, then r
+  const u16* x;   // blocks with y > 0 mix these streams into u
+  u16* u;
+  i64 tokens;
+  int hidden;
+  int slabs;
+  Constants constants;
+};
+
+// What the backward slab kernel needs to know about one token, as offsets in floats.
+struct RecordLayout {
+  int rows;           // dh comes first, padded to a multiple of 8
+  int mixed_streams;  // n if the kernel also undoes post_mix, else 0
+
+  // The largest power of two in dh, its reciprocal, then the factor of x in dx.
+  [[nodiscard]] WW_SHARED int scales() const { return round_up(rows, 8); }
+  [[nodiscard]] WW_SHARED int res() const { return scales() + 4; }
+  [[nodiscard]] WW_SHARED int post() const { return res() + mixed_streams * mixed_streams; }
+  [[nodiscard]] WW_SHARED int pre() const { return post() + mixed_streams; }
+  [[nodiscard]] WW_SHARED int floats() const { return pre() + mixed_streams; }
+};
+
+struct GatesBackwardParams {
+  const float* saved;
+  const float* alpha;
+  const float* beta;
+  const float* d_pre;
+  const float* d_post;
+  const float* d_matrix;
+  // Copied into the records, unless `post` is null. A null `pre` stands for this site's own.
+  const float* pre;
+  const float* post;
+  const float* res;
+  float* records;  // for tokens rounded up to kWarpTokens
+  float* sums;     // (blocks, rows + 3): d_beta, then d_alpha
+  i64 tokens;
+  int hidden;
+  Constants constants;
+};
+
+// Kernels that keep a slab of W's columns on chip while tiles of tokens pass (slab_*.cuh).
+
+constexpr int kSlabThreads = 256;
+constexpr int kBoxColumns = 64;  // one 128-byte row of a swizzled box, shared by two warps
+constexpr int kMostBoxes = 4;
+constexpr int kForwardTokens = 16;
+constexpr int kBackwardTokens = 8;
+constexpr int kBarrierBytes = 128;
+
+enum class SlabMode : u8 {
+  project,
+  project_add,  // backward: adds dx to a given gradient
+  post_mix,     // forward: post_mix, then project
+  step,         // the same, and pre_mix by the new gates
+  delayed,      // the same, and pre_mix by given gates
+};
+
+struct SlabConfig {
+  Element element;
+  int streams;  // as the kernel sees them: a projection may take x as one long stream
+  int rows;
+  SlabMode mode;
+  int stages;
+  int lag = 1;  // how many tiles pass before a stage that was written to is refilled
+
+  [[nodiscard]] WW_SHARED int row_tiles() const { return ceil_div(rows, 8); }
+  [[nodiscard]] WW_SHARED bool mixes() const { return mode >= SlabMode::post_mix; }
+
+  [[nodiscard]] WW_SHARED int forward_box_bytes() const { return (streams + int{mixes()}) * kForwardTokens * 128; }
+  // One slab's share of a tile's h, in the tensor cores' order, then its 16 sums of squares.
+  [[nodiscard]] WW_SHARED int partial_floats() const { return row_tiles() * 128 + kForwardTokens; }
+  [[nodiscard]] WW_SHARED int forward_smem_bytes() const {
+    const int warp_sums = (mixes() ? 1 : 2) * 2 * kMostBoxes * partial_floats() * 4;
+    return stages * kMostBoxes * forward_box_bytes() + warp_sums + kBarrierBytes;
+  }
+
+  [[nodiscard]] WW_SHARED int backward_box_bytes() const {
+    return ((mode == SlabMode::project ? 1 : 2) * streams + (mixes() ? 2 : 0)) * kBackwardTokens * 128;
+  }
+  [[nodiscard]] WW_SHARED RecordLayout record() const { return {rows, mixes() ? streams : 0}; }
+  [[nodiscard]] WW_SHARED int packed_weight_bytes() const { return streams * row_tiles() * kSlabThreads * 16; }
+  // dR and dq, and dp in the delayed variant.
+  [[nodiscard]] WW_SHARED int token_sums() const {
+    return mixes() ? streams * (streams + (mode == SlabMode::delayed ? 2 : 1)) : 0;
+  }
+  [[nodiscard]] WW_SHARED int backward_smem_bytes() const {
+    const int stage = kMostBoxes * backward_box_bytes() + kBackwardTokens * record().floats() * 4;
+    const int warp_sums = 2 * 2 * kMostBoxes * kBackwardTokens * round_up(token_sums(), 4) * 4;
+    return stages * stage + packed_weight_bytes() + warp_sums + kBarrierBytes;
+  }
+};
+
+// Where h[row] of a token lies among the partial sums of `tokens` tokens.
+WW_SHARED int partial_index(int tokens, int token, int row) {
+  return row / 8 * 8 * tokens + token / 2 * 16 + row % 8 / 2 * 4 + token % 2 * 2 + row % 2;
+}
+
+// The grid is (slabs, groups). Group g takes the tiles g, g + groups, and so on. Null pointers are absent.
+struct SlabInputs {
+  const float* weight;
+  const float* norm_weight;
+  const float* bias;
+  int tokens;
+  int columns;  // of one stream, as the kernel sees them
+  int boxes;    // in a slab
+  u64 load_policy;
+};
+
+// Tensor maps are (columns, tokens, streams).
+struct SlabForwardParams {
+  TensorMap x, y, x_out;
+  SlabInputs in;
+  const float* pre;
+  const float* post;
+  const float* res;
+  const float* alpha;
+  const float* beta;
+  u16* u;
+  float* partials;  // (tiles, slabs, partial_floats)
+  // (padded tokens, slabs, n) and (padded tokens, slabs). Every byte must be 0xFF at launch.
+  float* shared_h;
+  float* shared_squares;
+  Constants constants;
+};
+
+struct SlabBackwardParams {
+  TensorMap x, y, d_streams, d_u, d_x, d_y;
+  SlabInputs in;
+  const float* records;
+  float* d_weight;  // (groups, rows, K)
+  float* d_res;     // each (slabs, tokens, ...)
+  float* d_post;
+  float* d_pre;
+};
+
+// Sums in a fixed order (sums.cuh).
+
+constexpr int kSumThreads = 256;
+constexpr int kSumsPerThread = 4;
+constexpr int kMostSumJobs = 7;
+
+// out[i] is the sum over all parts of in[part * stride + i], for i below count.
+struct SumJob {
+  const float* in;
+  float* out;
+  i64 count;
+  i64 stride;
+  int parts;
+  int ways;  // threads that share one sum: a power of two
+  u32 blocks;
+};
+
+struct SumParams {
+  SumJob jobs[kMostSumJobs];
+};
+
+// Block (c, part) sums every gridDim.y-th token.
+struct TokenSumParams {
+  const u16* rows;
+  float* out;
+  i64 tokens;
+  int hidden;
+};
+
+struct NormWeightParams {
+  const float* weight;
+  const float* norm_weight;
+  float* d_weight;
+  float* d_norm_weight;
+  i64 width;
+  int rows;
+};
+
+}  // namespace warpwright::mhc

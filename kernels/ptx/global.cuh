@@ -1,0 +1,46 @@
+// Global-memory accesses that C++ cannot spell.
+#pragma once
+
+#include "kernels/ptx/types.hpp"
+
+namespace warpwright::ptx {
+
+// For data that is read once. `policy` is one of the L2 policies in tma.cuh.
+WW_DEVICE uint4 load_streaming(const void* from, u64 policy) {
+  uint4 value;
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(from), "l"(policy)
+               : "memory");
+  return value;
+}
+
+// Relaxed accesses meet in the L2, so other blocks see them. Each 32-bit word is atomic; nothing is ordered.
+WW_DEVICE void store_relaxed(float* to, float value) {
+  asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(to), "f"(value) : "memory");
+}
+
+template <int kCount>
+WW_DEVICE void load_relaxed(const float* from, float* to) {
+  if constexpr (kCount == 4) {
+    asm volatile("ld.relaxed.gpu.global.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(to[0]), "=f"(to[1]), "=f"(to[2]), "=f"(to[3])
+                 : "l"(from)
+                 : "memory");
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      asm volatile("ld.relaxed.gpu.global.f32 %0, [%1];" : "=f"(to[i]) : "l"(from + i) : "memory");
+    }
+  }
+}
+
+// The copy engine, on a plain run of bytes. Both addresses and the size are multiples of 16.
+WW_DEVICE void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
+}  // namespace warpwright::ptx

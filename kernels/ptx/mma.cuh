@@ -1,0 +1,39 @@
+// Warp-wide tensor-core products with every operand in registers. Below, g = lane / 4 and t = lane % 4.
+// The 16x8 accumulator holds (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1).
+#pragma once
+
+#include "kernels/ptx/types.hpp"
+
+namespace warpwright::ptx {
+
+// The tensor cores would otherwise truncate, which biases a long sum.
+WW_DEVICE float round_to_tf32(float value) {
+  u32 bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return __uint_as_float(bits);
+}
+
+// m16n8k8. `a` holds (g, t), (g + 8, t), (g, t + 4) and (g + 8, t + 4); `b` holds (t, g) and (t + 4, g).
+WW_DEVICE void mma_tf32(float (&sum)[4], float4 a, float2 b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
+      " {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(__float_as_uint(a.x)), "r"(__float_as_uint(a.y)), "r"(__float_as_uint(a.z)),
+        "r"(__float_as_uint(a.w)), "r"(__float_as_uint(b.x)), "r"(__float_as_uint(b.y)));
+}
+
+// m16n8k8. Each word is the pair k = 2t, 2t + 1: of row g, of row g + 8, and of column g.
+WW_DEVICE void mma_fp16(float (&sum)[4], u32 a_upper, u32 a_lower, u32 b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a_upper), "r"(a_lower), "r"(b));
+}
+
+// One instruction, good to one unit in the last place.
+WW_DEVICE float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+}  // namespace warpwright::ptx
