@@ -10,7 +10,7 @@ namespace warpwright::mhc {
 WW_DEVICE float sigmoid(float z) { return ptx::reciprocal(1.0F + __expf(-z)); }
 
 WW_DEVICE float inverse_rms(float squares, float width, const Constants& constants) {
-  return rsqrtf(squares / width + constants.norm_eps);
+  return rsqrtf(fmaf(squares, ptx::reciprocal(width), constants.norm_eps));
 }
 
 // Which of the three alphas scales a row of W.
@@ -18,7 +18,8 @@ WW_SHARED int row_group(int streams, int row) { return lesser(row / streams, 2);
 
 // u = sum over i of p[i] X[i]
 template <Element kType, int kStreams, int kCount>
-WW_DEVICE Packed<kType, kCount> mix_down(const Packed<kType, kCount> (&x)[kStreams], const Floats<kStreams>& pre) {
+WW_DEVICE Packed<kType, kCount> mix_down(const Packed<kType, kCount> (&x)[kStreams],
+                                         const Floats<kStreams>& pre) {
   return Packed<kType, kCount>::from([&](int c) {
     float sum = pre[0] * x[0][c];
 #pragma unroll
@@ -49,8 +50,9 @@ struct PostMix {
 
   // Given G = dX', finds dX and dy for some columns, and adds their share of dR and then dq to `sums`.
   template <Element kType, int kCount, class Gradient>
-  WW_DEVICE void backward(const Gradient& g, const Packed<kType, kCount> (&x)[kStreams], const float (&y)[kCount],
-                          Packed<kType, kCount> (&d_x)[kStreams], Packed<kType, kCount>& d_y, float* sums) const {
+  WW_DEVICE void backward(const Gradient& g, const Packed<kType, kCount> (&x)[kStreams],
+                          const float (&y)[kCount], Packed<kType, kCount> (&d_x)[kStreams],
+                          Packed<kType, kCount>& d_y, float* sums) const {
     const auto weighted = [&](const float* weights) {
       return Packed<kType, kCount>::from([&](int c) {
         float sum = weights[0] * g[0][c];
@@ -68,7 +70,8 @@ struct PostMix {
       for (int i = 0; i <= kStreams; ++i) {
         const float input = i < kStreams ? x[i % kStreams][c] : y[c];
 #pragma unroll
-        for (int j = 0; j < kStreams; ++j) sums[i * kStreams + j] = fmaf(input, g[j][c], sums[i * kStreams + j]);
+        for (int j = 0; j < kStreams; ++j)
+          sums[i * kStreams + j] = fmaf(input, g[j][c], sums[i * kStreams + j]);
       }
     }
   }

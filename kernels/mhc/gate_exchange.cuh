@@ -1,8 +1,8 @@
-// How the blocks of a group tell each other their share of what the pre gates need: n sums of h and the sum of
-// squares, for each token.
+// How the blocks of a group tell each other their share of what the pre gates need: n sums of h and the sum
+// of squares, for each token.
 //
-// Every word is its own flag. The host fills the buffers with a NaN that arithmetic never yields, and a reader
-// polls until none is left, so neither side needs a fence. The launch must be cooperative.
+// Every word is its own flag. The host fills the buffers with a NaN that arithmetic never yields, and a
+// reader polls until none is left, so neither side needs a fence. The launch must be cooperative.
 #pragma once
 
 #include "kernels/mhc/formulas.cuh"
@@ -24,7 +24,8 @@ class GateExchange {
   // Word n is the sum of squares. `value` must be the result of an addition.
   WW_DEVICE void publish(i64 token, int word, float value) const {
     const i64 entry = token * gridDim.x + blockIdx.x;
-    ptx::store_relaxed(word < n ? params_.shared_h + entry * n + word : params_.shared_squares + entry, value);
+    ptx::store_relaxed(word < n ? params_.shared_h + entry * n + word : params_.shared_squares + entry,
+                       value);
   }
 
   // Starts the reads without waiting for them, so that other work can cover the trip to the L2.

@@ -1,5 +1,5 @@
-// The per-token end of the projection: from the slabs' partial sums to the gates, and from the gates' gradients
-// to what the backward slab kernel applies.
+// The per-token end of the projection: from the slabs' partial sums to the gates, and from the gates'
+// gradients to what the backward slab kernel applies.
 //
 //   z[k] = alpha r h[k] + beta[k]     p = sigmoid(z) + eps     q = multiplier sigmoid(z)     logits = z
 #pragma once
@@ -8,8 +8,8 @@
 
 namespace warpwright::mhc {
 
-// Block (x, 0) finishes kConfig.tokens tokens. Blocks (x, y > 0) repeat the sums and apply pre_mix to their share
-// of the columns instead, which saves a launch where tokens are few and runs beside Sinkhorn's rounds.
+// Block (x, 0) finishes kConfig.tokens tokens. Blocks (x, y > 0) repeat the sums and apply pre_mix to their
+// share of the columns instead, which saves a launch where tokens are few and runs beside Sinkhorn's rounds.
 template <GatesConfig kConfig>
 WW_DEVICE void gates_forward(const GatesParams& params) {
   constexpr int n = kConfig.streams;
@@ -80,11 +80,10 @@ WW_DEVICE void gates_forward(const GatesParams& params) {
     if (mixing) continue;
 
     const i64 at = first + token;
-    if (params.saved != nullptr) {
-      params.saved[at * (kRows + 1) + row] = normed;
-      if (row == 0) params.saved[at * (kRows + 1) + kRows] = r;
-    }
+    params.saved[at * (kRows + 1) + row] = normed;
+    if (row == 0) params.saved[at * (kRows + 1) + kRows] = r;
     if (row < n) {
+      params.saved_pre[at * n + row] = pre[token][row];
       if (params.pre != nullptr) params.pre[at * n + row] = pre[token][row];
     } else if (row < 2 * n) {
       params.post[at * n + row - n] = params.constants.post_multiplier * sigmoid(z);
@@ -105,7 +104,8 @@ WW_DEVICE void gates_forward(const GatesParams& params) {
          column < params.hidden; column += 8 * kThreadsPerToken * (gridDim.y - 1)) {
       Run x[n];
 #pragma unroll
-      for (int i = 0; i < n; ++i) x[i] = Run::at(params.x + ((first + token) * n + i) * params.hidden + column);
+      for (int i = 0; i < n; ++i)
+        x[i] = Run::at(params.x + ((first + token) * n + i) * params.hidden + column);
       mix_down(x, pre[token]).store(params.u + (first + token) * params.hidden + column);
     }
   } else if constexpr (kConfig.sinkhorn) {
@@ -132,13 +132,10 @@ WW_DEVICE void gates_backward(const GatesBackwardParams& params) {
   const auto z = [&](int row) { return fmaf(params.alpha[row_group(n, row)], saved[row], params.beta[row]); };
 
   float d_z[round_up(kRows, 8)] = {};
-  Floats<n> pre;
 #pragma unroll
   for (int row = 0; row < lesser(kRows, 2 * n); ++row) {
-    const float gate = sigmoid(z(row));
-    const float slope = gate * sigmoid(-z(row));
+    const float slope = sigmoid(z(row)) * sigmoid(-z(row));
     if (row < n) {
-      pre[row % n] = gate + params.constants.pre_eps;
       d_z[row] = params.d_pre[token * n + row] * slope;
     } else {
       d_z[row] = params.d_post[token * n + row - n] * params.constants.post_multiplier * slope;
@@ -154,7 +151,7 @@ WW_DEVICE void gates_backward(const GatesBackwardParams& params) {
     for (int k = 0; k < n * n; ++k) logits[k] = z(2 * n + k);
     if (n <= 4 && mixed) {
       const auto mix = PostMix<n>::at(params.post, params.res, token);
-      if (params.pre != nullptr) pre = Floats<n>::at(params.pre + token * n);
+      const auto pre = Floats<n>::at(params.pre + token * n);
       (real ? mix.res : Floats<n * n>{}).store(record + layout.res());
       (real ? mix.post : Floats<n>{}).store(record + layout.post());
       (real ? pre : Floats<n>{}).store(record + layout.pre());
@@ -182,7 +179,7 @@ WW_DEVICE void gates_backward(const GatesBackwardParams& params) {
   for (int group = 0; group < kGroups; ++group) dot = fmaf(params.alpha[group], sums[kRows + group], dot);
   const PowerOfTwo scale(largest);
   d_h.store(record);
-  const float kappa = -r * r * dot / (static_cast<float>(n) * params.hidden);
+  const float kappa = -r * r * dot * ptx::reciprocal(static_cast<float>(n) * params.hidden);
   Floats<4>{{scale.value, scale.inverse, kappa, 0.0F}}.store(record + layout.scales());
 
 #pragma unroll

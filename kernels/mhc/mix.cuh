@@ -1,5 +1,5 @@
-// pre_mix, post_mix and expand, which only move streams. In a forward kernel a thread takes eight columns of one
-// token. The backward kernels that sum over columns give each token a block.
+// pre_mix, post_mix and expand, which only move streams. In a forward kernel a thread takes eight columns of
+// one token. The backward kernels that sum over columns give each token a block.
 #pragma once
 
 #include "kernels/mhc/formulas.cuh"
@@ -125,7 +125,8 @@ WW_DEVICE void post_mix_forward(const MixParams& params) {
   const auto mix = PostMix<n>::at(params.post, params.res, columns.token);
   columns.load_sublayer(y);
 #pragma unroll
-  for (int j = 0; j < n; ++j) columns.store_stream(j, Run::from([&](int c) { return mix.forward(x, y[c], j, c); }));
+  for (int j = 0; j < n; ++j)
+    columns.store_stream(j, Run::from([&](int c) { return mix.forward(x, y[c], j, c); }));
 }
 
 // Needs at least n (n + 1) threads.

@@ -1,8 +1,8 @@
 // What the mHC kernels are built from and launched with, and the layouts that they share with the host.
 //
-// Notation, for one token: X holds n streams of C columns, and x is X flattened to K = nC values. The weight W
-// has a row for each gate: n pre gates p, n post gates q, then the n x n logits of the mixing matrix R. A head
-// has the pre gates alone. h = W x, and r is the reciprocal root mean square of x.
+// Notation, for one token: X holds n streams of C columns, and x is X flattened to K = nC values. The weight
+// W has a row for each gate: n pre gates p, n post gates q, then the n x n logits of the mixing matrix R. A
+// head has the pre gates alone. h = W x, and r is the reciprocal root mean square of x.
 #pragma once
 
 #include "kernels/ptx/types.hpp"
@@ -73,11 +73,12 @@ struct GatesParams {
   const float* partials;
   const float* alpha;
   const float* beta;
-  float* pre;  // may be null, like `saved`
+  float* pre;  // may be null
   float* post;
   float* matrix;  // the logits or R
   float* saved;   // (tokens, rows + 1): r h, then r
-  const u16* x;   // blocks with y > 0 mix these streams into u
+  float* saved_pre;
+  const u16* x;  // blocks with y > 0 mix these streams into u
   u16* u;
   i64 tokens;
   int hidden;
@@ -105,7 +106,7 @@ struct GatesBackwardParams {
   const float* d_pre;
   const float* d_post;
   const float* d_matrix;
-  // Copied into the records, unless `post` is null. A null `pre` stands for this site's own.
+  // Copied into the records, unless `post` is null.
   const float* pre;
   const float* post;
   const float* res;
@@ -144,7 +145,9 @@ struct SlabConfig {
   [[nodiscard]] WW_SHARED int row_tiles() const { return ceil_div(rows, 8); }
   [[nodiscard]] WW_SHARED bool mixes() const { return mode >= SlabMode::post_mix; }
 
-  [[nodiscard]] WW_SHARED int forward_box_bytes() const { return (streams + int{mixes()}) * kForwardTokens * 128; }
+  [[nodiscard]] WW_SHARED int forward_box_bytes() const {
+    return (streams + int{mixes()}) * kForwardTokens * 128;
+  }
   // One slab's share of a tile's h, in the tensor cores' order, then its 16 sums of squares.
   [[nodiscard]] WW_SHARED int partial_floats() const { return row_tiles() * 128 + kForwardTokens; }
   [[nodiscard]] WW_SHARED int forward_smem_bytes() const {
@@ -156,7 +159,9 @@ struct SlabConfig {
     return ((mode == SlabMode::project ? 1 : 2) * streams + (mixes() ? 2 : 0)) * kBackwardTokens * 128;
   }
   [[nodiscard]] WW_SHARED RecordLayout record() const { return {rows, mixes() ? streams : 0}; }
-  [[nodiscard]] WW_SHARED int packed_weight_bytes() const { return streams * row_tiles() * kSlabThreads * 16; }
+  [[nodiscard]] WW_SHARED int packed_weight_bytes() const {
+    return streams * row_tiles() * kSlabThreads * 16;
+  }
   // dR and dq, and dp in the delayed variant.
   [[nodiscard]] WW_SHARED int token_sums() const {
     return mixes() ? streams * (streams + (mode == SlabMode::delayed ? 2 : 1)) : 0;
@@ -247,6 +252,14 @@ struct NormWeightParams {
   float* d_norm_weight;
   i64 width;
   int rows;
+};
+
+// Test data that repeats every `period` words (periodic.cuh).
+struct PeriodicParams {
+  u32* words;
+  i64 count;
+  i64 period;
+  u32* mismatches;  // null: fill from the first period instead of comparing with it
 };
 
 }  // namespace warpwright::mhc

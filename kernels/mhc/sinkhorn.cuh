@@ -1,5 +1,5 @@
-// Sinkhorn's rounds on one n x n matrix, all in one thread. The rounds depend on each other, so latency is the
-// whole cost, and sharing a matrix among lanes would put shuffles on that path.
+// Sinkhorn's rounds on one n x n matrix, all in one thread. The rounds depend on each other, so latency is
+// the whole cost, and sharing a matrix among lanes would put shuffles on that path.
 #pragma once
 
 #include "kernels/mhc/formulas.cuh"
@@ -63,7 +63,8 @@ struct Sinkhorn {
       const float inverse = ptx::reciprocal(denominators[line]);
       float dot = 0.0F;
 #pragma unroll
-      for (int k = 0; k < n; ++k) dot = fmaf(gradient[index<kColumns>(line, k)], m[index<kColumns>(line, k)], dot);
+      for (int k = 0; k < n; ++k)
+        dot = fmaf(gradient[index<kColumns>(line, k)], m[index<kColumns>(line, k)], dot);
 #pragma unroll
       for (int k = 0; k < n; ++k) {
         const int at = index<kColumns>(line, k);
@@ -85,8 +86,8 @@ struct Sinkhorn {
     }
   }
 
-  // From dR to the logits' gradient, through the rounds as computed. For blocks of one warp. Spoils `m`, which
-  // arrives holding the logits.
+  // From dR to the logits' gradient, through the rounds as computed. For blocks of one warp. Spoils `m`,
+  // which arrives holding the logits.
   static WW_DEVICE void backward(Matrix& m, Matrix& gradient, const Constants& constants) {
     // The softmax's rows, then two sets of denominators for each remembered round.
     __shared__ Floats<n> memory[n + 2 * kRemembered][kWarpTokens];

@@ -1,9 +1,9 @@
 // What the two slab kernels share.
 //
-// W is as large as 48 tokens, so a block that took whole tokens would spend more traffic on W than on the streams.
-// Instead a block owns a slab of up to 256 columns of every stream, keeps that part of W on chip, and takes tile
-// after tile of tokens. The blocks that cover the same tiles form a group. A slab is moved as boxes of 64 columns,
-// each a stack of swizzled 128-byte rows, and two warps compute on each box.
+// W is as large as 48 tokens, so a block that took whole tokens would spend more traffic on W than on the
+// streams. Instead a block owns a slab of up to 256 columns of every stream, keeps that part of W on chip,
+// and takes tile after tile of tokens. The blocks that cover the same tiles form a group. A slab is moved as
+// boxes of 64 columns, each a stack of swizzled 128-byte rows, and two warps compute on each box.
 #pragma once
 
 #include "kernels/mhc/formulas.cuh"
@@ -28,8 +28,8 @@ struct Slab {
   WW_DEVICE int tile(int i) const { return blockIdx.y + i * gridDim.y; }
   WW_DEVICE bool computes() const { return warp < 2 * boxes; }
 
-  // One lane of each of the last four warps moves one box of every tile, while the first warps add up sums. It
-  // both stores and refills the box, so nobody else needs to know when the store has read it.
+  // One lane of each of the last four warps moves one box of every tile, while the first warps add up sums.
+  // It both stores and refills the box, so nobody else needs to know when the store has read it.
   WW_DEVICE int moved_box() const { return warp - kMostBoxes; }
   WW_DEVICE bool moves() const { return moved_box() >= 0 && moved_box() < boxes && ptx::elect_one(); }
   WW_DEVICE ptx::BoxOrigin origin(int i) const {
@@ -37,14 +37,34 @@ struct Slab {
   }
 
   WW_DEVICE u32 barrier(int i) const { return barriers + 8 * (static_cast<u32>(i) % kConfig.stages); }
-  WW_DEVICE void wait_for(int i) const { ptx::mbarrier_wait(barrier(i), static_cast<u32>(i) / kConfig.stages % 2); }
+  WW_DEVICE void wait_for(int i) const {
+    ptx::mbarrier_wait(barrier(i), static_cast<u32>(i) / kConfig.stages % 2);
+  }
 
-  WW_DEVICE void init_barriers() const {
+  // Warps without a box never write their sums, so those are cleared here and then added like the others.
+  WW_DEVICE void set_up(float* warp_sums, int floats) const {
+    if (boxes < kMostBoxes) {
+#pragma unroll 1
+      for (int i = 4 * threadIdx.x; i < floats; i += 4 * kSlabThreads) Floats<4>{}.store(warp_sums + i);
+    }
     if (threadIdx.x < kConfig.stages) {
       ptx::mbarrier_init(barrier(threadIdx.x), boxes);
       ptx::fence_mbarrier_init();
     }
     __syncthreads();
+  }
+
+  // Adds up one run of the warps' sums, which lie `stride` floats apart.
+  template <int kCount>
+  static WW_DEVICE Floats<kCount> add_warps(const float* first, int stride) {
+    Floats<kCount> sum = Floats<kCount>::at(first);
+#pragma unroll
+    for (int warp = 1; warp < 2 * kMostBoxes; ++warp) {
+      const auto term = Floats<kCount>::at(first + warp * stride);
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) sum[k] += term[k];
+    }
+    return sum;
   }
 
   WW_DEVICE bool has_weights(int row, int column) const { return row < kConfig.rows && column < in.columns; }
@@ -67,13 +87,15 @@ struct Slab {
     for (int stream = 0; stream < kConfig.streams; ++stream) {
       const auto factors = Floats<kCount>::at(in.norm_weight + weight_offset(0, stream, column));
 #pragma unroll
-      for (int k = 0; k < kHeldRows * kCount; ++k) weights[stream][k / kCount][k % kCount] *= factors[k % kCount];
+      for (int k = 0; k < kHeldRows * kCount; ++k)
+        weights[stream][k / kCount][k % kCount] *= factors[k % kCount];
     }
   }
 
   template <int kCount>
   WW_DEVICE Floats<kCount> load_bias(int column) const {
-    return in.bias != nullptr && column < in.columns ? Floats<kCount>::at(in.bias + column) : Floats<kCount>{};
+    return in.bias != nullptr && column < in.columns ? Floats<kCount>::at(in.bias + column)
+                                                     : Floats<kCount>{};
   }
 };
 

@@ -1,12 +1,13 @@
-// The projection's backward pass, alone or fused with those of pre_mix and post_mix. For each tile of 8 tokens:
+// The projection's backward pass, alone or fused with those of pre_mix and post_mix. For each tile of 8
+// tokens:
 //
 //   X' is recomputed from X and y                     (fused; otherwise X' is X)
 //   dW += dh x'^T                                     on tensor cores, into registers
 //   G = W^T dh + kappa X' + dX' + p du                on tensor cores; the last two terms where given
 //   dX, dy, dR and dq follow from G                   (fused; otherwise dX is G)
 //
-// Lane 4g + t holds tokens 2t and 2t + 1, and columns 4g to 4g + 3 of its warp's 32. That is both the layout in
-// which the second product arrives and the one in which the first takes X', so nothing is transposed.
+// Lane 4g + t holds tokens 2t and 2t + 1, and columns 4g to 4g + 3 of its warp's 32. That is both the layout
+// in which the second product arrives and the one in which the first takes X', so nothing is transposed.
 #pragma once
 
 #include "kernels/mhc/slab.cuh"
@@ -42,7 +43,7 @@ class SlabBackward {
         slab_{params.in, ptx::shared_address(smem + kConfig.backward_smem_bytes() - kBarrierBytes)} {}
 
   WW_DEVICE void run() {
-    slab_.init_barriers();
+    slab_.set_up(warp_sums(0, 0, 0), 2 * 2 * kMostBoxes * kBackwardTokens * kSums);
     if (slab_.moves()) load(0);
     Floats<4> weights[n][2 * kRowTiles];
 #pragma unroll
@@ -52,6 +53,7 @@ class SlabBackward {
     if constexpr (kMixes) bias_ = slab_.template load_bias<4>(column());
     // Only now, or the weights would queue behind a whole ring of tiles.
     if (slab_.moves()) {
+#pragma unroll 1
       for (int i = 1; i < kConfig.stages; ++i) load(i);
     }
     pack_weights(weights);
@@ -84,7 +86,8 @@ class SlabBackward {
            ((i % 2 * 2 * kMostBoxes + warp) * kBackwardTokens + token) * kSums;
   }
   WW_DEVICE uint4& packed_weights(int stream, int tile) const {
-    return reinterpret_cast<uint4*>(smem_ + kWeightsAt)[(stream * kRowTiles + tile) * kSlabThreads + threadIdx.x];
+    return reinterpret_cast<uint4*>(smem_ +
+                                    kWeightsAt)[(stream * kRowTiles + tile) * kSlabThreads + threadIdx.x];
   }
 
   WW_DEVICE int token(int which) const { return slab_.lane % 4 * 2 + which; }
@@ -129,13 +132,14 @@ class SlabBackward {
     load(i - kConfig.lag + kConfig.stages);
   }
 
-  // In fp32, W would not fit beside the ring. fp16 has TF32's precision, and dividing by the warp's largest power
-  // of two gives it the range. Each thread later reads only what it wrote.
+  // In fp32, W would not fit beside the ring. fp16 has TF32's precision, and dividing by the warp's largest
+  // power of two gives it the range. Each thread later reads only what it wrote.
   WW_DEVICE void pack_weights(Floats<4> (&weights)[n][2 * kRowTiles]) {
     slab_.apply_norm_weight(weights, column());
     float largest = 0.0F;
 #pragma unroll
-    for (int k = 0; k < n * 2 * kRowTiles * 4; ++k) largest = fmaxf(largest, fabsf(weights[k / 4 % n][k / 4 / n][k % 4]));
+    for (int k = 0; k < n * 2 * kRowTiles * 4; ++k)
+      largest = fmaxf(largest, fabsf(weights[k / 4 % n][k / 4 / n][k % 4]));
     const PowerOfTwo scale(__uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(largest))));
     weight_scale_ = scale.value;
 #pragma unroll
@@ -293,13 +297,7 @@ class SlabBackward {
     const int index = threadIdx.x % (kSums / n) * n;
     const int at = slab_.tile(i) * kBackwardTokens + in_tile;
     if (in_tile >= kBackwardTokens || index >= kConfig.token_sums() || at >= params_.in.tokens) return;
-    Floats<n> sum{};
-#pragma unroll
-    for (int warp = 0; warp < 2 * kMostBoxes; ++warp) {
-      const auto term = warp < 2 * slab_.boxes ? Floats<n>::at(warp_sums(i, warp, in_tile) + index) : Floats<n>{};
-#pragma unroll
-      for (int k = 0; k < n; ++k) sum[k] += term[k];
-    }
+    const auto sum = slab_.template add_warps<n>(warp_sums(i, 0, in_tile) + index, kBackwardTokens * kSums);
     const i64 entry = i64{blockIdx.x} * params_.in.tokens + at;
     float* gate_gradients = index == n * n ? params_.d_post : params_.d_pre;
     sum.store(index < n * n ? params_.d_res + entry * n * n + index : gate_gradients + entry * n);

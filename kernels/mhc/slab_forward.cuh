@@ -1,10 +1,13 @@
-// The projection, alone or fused with the post_mix before it and the pre_mix after it. For each tile of 16 tokens:
+// The projection, alone or fused with the post_mix before it and the pre_mix after it. For each tile of 16
+// tokens:
 //
 //   1. Sixteen threads a token turn X into X' in shared memory, from where the copy engine stores it.
-//   2. Each warp multiplies 32 columns of every stream by the weights in its registers, in TF32, which holds both
+//   2. Each warp multiplies 32 columns of every stream by the weights in its registers, in TF32, which holds
+//   both
 //      stream types exactly.
 //   3. The warps' sums are added and written out for gates_forward.
-//   4. `lag` tiles later the other blocks' sums have arrived, and X', still in shared memory, is mixed into u.
+//   4. `lag` tiles later the other blocks' sums have arrived, and X', still in shared memory, is mixed into
+//   u.
 #pragma once
 
 #include "kernels/mhc/gate_exchange.cuh"
@@ -32,7 +35,7 @@ class SlabForward {
         slab_{params.in, ptx::shared_address(smem + kConfig.forward_smem_bytes() - kBarrierBytes)} {}
 
   WW_DEVICE void run() {
-    slab_.init_barriers();
+    slab_.set_up(warp_sums(0, 0), (kMixes ? 1 : 2) * 2 * kMostBoxes * kPartialFloats);
     if (slab_.moves()) load(0);
     load_weights();
     if constexpr (kMixes) {
@@ -42,6 +45,7 @@ class SlabForward {
     }
     // Only now, or the weights would queue behind a whole ring of tiles.
     if (slab_.moves()) {
+#pragma unroll 1
       for (int i = 1; i < kConfig.stages; ++i) load(i);
     }
     fold_weights();
@@ -94,9 +98,7 @@ class SlabForward {
         const int index = word < n ? partial_index(kForwardTokens, token, word) : kRowTiles * 128 + token;
         float sum = 0.0F;
 #pragma unroll
-        for (int warp = 0; warp < 2 * kMostBoxes; ++warp) {
-          if (warp < 2 * slab_.boxes) sum += warp_sums(i, warp)[index];
-        }
+        for (int warp = 0; warp < 2 * kMostBoxes; ++warp) sum += warp_sums(i, warp)[index];
         exchange.publish(i64{slab_.tile(i)} * kForwardTokens + token, word, sum);
       }
     }
@@ -135,7 +137,8 @@ class SlabForward {
     ptx::mbarrier_arrive_expect(slab_.barrier(i), kBoxBytes);
     ptx::tma_load(to, &params_.x, slab_.origin(i), slab_.barrier(i), params_.in.load_policy);
     if constexpr (kMixes) {
-      ptx::tma_load(to + n * kStreamBytes, &params_.y, slab_.origin(i), slab_.barrier(i), params_.in.load_policy);
+      ptx::tma_load(to + n * kStreamBytes, &params_.y, slab_.origin(i), slab_.barrier(i),
+                    params_.in.load_policy);
     }
   }
 
@@ -195,8 +198,9 @@ class SlabForward {
     }
   }
 
-  // Projecting: lane 4g + t takes tokens 2g and 2g + 1, and eight columns. A sum may take its terms in any order,
-  // so the columns are dealt out for conflict-free 16-byte reads, and the weights are fetched to match.
+  // Projecting: lane 4g + t takes tokens 2g and 2g + 1, and eight columns. A sum may take its terms in any
+  // order, so the columns are dealt out for conflict-free 16-byte reads, and the weights are fetched to
+  // match.
 
   WW_DEVICE int projected_run() const {
     const int t = slab_.lane % 4;
@@ -211,7 +215,8 @@ class SlabForward {
 #pragma unroll
     for (int k = 0; k < n * kRowTiles; ++k) {
       const int row = k % kRowTiles * 8 + slab_.lane / 4;
-      weights_[k / kRowTiles][k % kRowTiles] = slab_.template load_weights<8>(row, k / kRowTiles, projected_column());
+      weights_[k / kRowTiles][k % kRowTiles] =
+          slab_.template load_weights<8>(row, k / kRowTiles, projected_column());
     }
   }
 
@@ -248,7 +253,8 @@ class SlabForward {
         squares[3] = fmaf(a.w, a.w, squares[3]);
 #pragma unroll
         for (int tile = 0; tile < kRowTiles; ++tile) {
-          ptx::mma_tf32(h[c / 2 % kChains][tile], a, {weights_[stream][tile][c], weights_[stream][tile][c + 1]});
+          ptx::mma_tf32(h[c / 2 % kChains][tile], a,
+                        {weights_[stream][tile][c], weights_[stream][tile][c + 1]});
         }
       }
     }
@@ -258,7 +264,8 @@ class SlabForward {
     for (int tile = 0; tile < kRowTiles; ++tile) {
       Floats<4> sum;
 #pragma unroll
-      for (int k = 0; k < 4; ++k) sum[k] = kChains == 1 ? h[0][tile][k] : h[0][tile][k] + h[kChains - 1][tile][k];
+      for (int k = 0; k < 4; ++k)
+        sum[k] = kChains == 1 ? h[0][tile][k] : h[0][tile][k] + h[kChains - 1][tile][k];
       sum.store(sums + tile * 128 + slab_.lane * 4);
     }
     const Floats<2> both{{lane_sum<4>(squares[0] + squares[2]), lane_sum<4>(squares[1] + squares[3])}};
@@ -271,14 +278,7 @@ class SlabForward {
     for (int base = 0; base < kPartialFloats; base += 4 * kSlabThreads) {
       const int index = base + 4 * threadIdx.x;
       if (index >= kPartialFloats) break;
-      Floats<4> sum{};
-#pragma unroll
-      for (int warp = 0; warp < 2 * kMostBoxes; ++warp) {
-        const auto term = warp < 2 * slab_.boxes ? Floats<4>::at(warp_sums(i, warp) + index) : Floats<4>{};
-#pragma unroll
-        for (int k = 0; k < 4; ++k) sum[k] += term[k];
-      }
-      sum.store(out + index);
+      slab_.template add_warps<4>(warp_sums(i, 0) + index, kPartialFloats).store(out + index);
     }
   }
 

@@ -1,5 +1,5 @@
-// The ends of the backward passes. Partial sums are added in an order that only the launch shape decides, so a
-// call gives the same bits every time.
+// The ends of the backward passes. Partial sums are added in an order that only the launch shape decides, so
+// a call gives the same bits every time.
 #pragma once
 
 #include "kernels/mhc/params.hpp"

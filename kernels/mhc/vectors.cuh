@@ -43,7 +43,18 @@ struct alignas(kCount % 4 == 0 ? 16 : 8) Floats {
   WW_DEVICE float& operator[](int i) { return values[i]; }
 
   static WW_DEVICE Floats at(const float* address) { return *reinterpret_cast<const Floats*>(address); }
-  WW_DEVICE void store(float* address) const { *reinterpret_cast<Floats*>(address) = *this; }
+
+  // Spelt out, since a copy of the whole struct may be split into single words.
+  WW_DEVICE void store(float* address) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i += kCount % 4 == 0 ? 4 : 2) {
+      if constexpr (kCount % 4 == 0) {
+        *reinterpret_cast<float4*>(address + i) = {values[i], values[i + 1], values[i + 2], values[i + 3]};
+      } else {
+        *reinterpret_cast<float2*>(address + i) = {values[i], values[i + 1]};
+      }
+    }
+  }
 };
 
 // What storing `value` and loading it again would give.
@@ -63,8 +74,8 @@ WW_DEVICE float lane_sum(float value) {
   return value;
 }
 
-// Adds kCount values across two lanes at the cost of kCount / 2 shuffles: the lane with bit `distance` clear is
-// left with the sums of the first half, and the other with those of the second, both at the front.
+// Adds kCount values across two lanes at the cost of kCount / 2 shuffles: the lane with bit `distance` clear
+// is left with the sums of the first half, and the other with those of the second, both at the front.
 template <int kCount>
 WW_DEVICE void fold_lanes(float* values, int distance) {
   const bool upper = (threadIdx.x & distance) != 0;

@@ -18,6 +18,8 @@ struct LaunchShape {
   int cluster = 1;  // blocks along x
   // May start before the previous kernel ends. The kernel must then call wait_for_prior_grids().
   bool dependent = false;
+  // All blocks run at once, so they may wait for each other. The launch fails if they cannot.
+  bool cooperative = false;
 };
 
 // A cheap handle. Each kernel is loaded once for each device and stays loaded, since graphs may refer to it.
