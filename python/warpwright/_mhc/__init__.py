@@ -1,0 +1,1 @@
+"""What `warpwright.mhc` is made of."""
