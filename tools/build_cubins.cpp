@@ -10,6 +10,7 @@
 #include "gemm/covering.hpp"
 #include "gemm/plain.hpp"
 #include "gpu/cubin_cache.hpp"
+#include "mhc/runner.hpp"
 
 namespace warpwright {
 namespace {
@@ -18,6 +19,7 @@ namespace fs = std::filesystem;
 std::vector<gpu::KernelSource> shipped_sources() {
   std::vector<gpu::KernelSource> sources = gemm::plain_sources(90);
   for (const gemm::KernelSpec& spec : gemm::covering_set()) sources.push_back(gemm::kernel_source(spec));
+  for (const gpu::KernelSource& source : mhc::covering_sources()) sources.push_back(source);
   return sources;
 }
 

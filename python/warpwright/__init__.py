@@ -1,6 +1,6 @@
 """Faster matrix products for LLMs on Hopper GPUs. Importing compiles nothing and needs no GPU."""
 
-from warpwright import _checks, classic
+from warpwright import _checks, classic, mhc
 from warpwright._core import __version__, stats
 from warpwright._linear import linear
 from warpwright._matmul import matmul
@@ -17,6 +17,7 @@ __all__ = [
     "linear",
     "matmul",
     "mfu",
+    "mhc",
     "options",
     "restore",
     "stats",

@@ -28,6 +28,18 @@ def linear(
 def matmul(
     a: Tensor, b: Tensor, out: Tensor | None, backend: str, settings: Settings, tf32: bool
 ) -> Tensor | None: ...
+def mhc_launch(
+    op: str,
+    like: Tensor,
+    sizes: tuple[int, int, int],
+    inputs: dict[str, Tensor],
+    outputs: dict[str, Tensor],
+    upstream: dict[str, Tensor],
+    gradients: dict[str, Tensor],
+    constants: tuple[float, float, float, float, int],
+    settings: Settings,
+    /,
+) -> None: ...
 
 class MfuJob:
     def json_at(self, tokens_per_second: float, /) -> str: ...

@@ -19,11 +19,7 @@ MhcProblem checked(const MhcProblem& problem, const PlanOptions& options) {
   if (options.backend == Backend::cublaslt) {
     throw std::invalid_argument("cuBLASLt has no mHC operators, so they cannot use the cublaslt backend");
   }
-  const gpu::Device& device = gpu::device(options.device);
-  if (!device.is_hopper()) {
-    throw std::runtime_error(fmt::format("the mHC kernels need a Hopper GPU (compute capability 9.0), and device {} is {}",
-                                         device.ordinal, device.name));
-  }
+  mhc::require_hopper(gpu::device(options.device));
   return mhc::canonical(problem);
 }
 

@@ -59,6 +59,13 @@ std::span<const MhcOperator> all_operators() {
   return kAll;
 }
 
+Tensor parse_tensor(std::string_view text) {
+  for (int index = 0; index <= static_cast<int>(Tensor::saved); ++index) {
+    if (name(static_cast<Tensor>(index)) == text) return static_cast<Tensor>(index);
+  }
+  throw std::invalid_argument(fmt::format("'{}' is no tensor of an mHC operator", text));
+}
+
 MhcOperator parse_operator(std::string_view text) {
   for (const MhcOperator op : all_operators()) {
     if (name(op) == text) return op;

@@ -39,6 +39,7 @@ auto& member(Tensors& all, Tensor tensor) {
 
 std::string_view name(Tensor tensor);
 std::string_view name(MhcOperator op);
+Tensor parse_tensor(std::string_view text);
 MhcOperator parse_operator(std::string_view text);
 std::span<const MhcOperator> all_operators();
 

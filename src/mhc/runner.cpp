@@ -78,6 +78,12 @@ std::vector<gpu::KernelSource> Needs::sources() const {
   return found;
 }
 
+void require_hopper(const gpu::Device& device) {
+  if (device.is_hopper()) return;
+  throw std::runtime_error(fmt::format("the mHC kernels need a Hopper GPU (compute capability 9.0), and device {} is {}",
+                                       device.ordinal, device.name));
+}
+
 Runner::Runner(const MhcProblem& problem, const Config& config, gpu::Device device)
     : problem_(problem), config_(config), device_(std::move(device)) {
   if (const auto why = why_unfit(config, problem, device_)) {

@@ -20,6 +20,9 @@ struct Needs {
   std::size_t workspace_bytes = 0;
 };
 
+// Throws std::runtime_error for any other GPU.
+void require_hopper(const gpu::Device& device);
+
 class Runner {
  public:
   // Loads the kernels, and compiles those that have no cubin. Throws if the config does not fit.

@@ -22,6 +22,11 @@ double relative_error(const gpu::Timing& timing) {
 
 }  // namespace
 
+std::mutex& gpu_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
 bool ties(const gpu::Timing& timing, const gpu::Timing& fastest) {
   const double noise = 2 * std::hypot(relative_error(timing), relative_error(fastest));
   return timing.time_us <= fastest.time_us * (1 + std::clamp(noise, kTieBand, kWidestTieBand));

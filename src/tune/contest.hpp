@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -56,6 +57,9 @@ class Contest {
   std::vector<Standing> standings_;
   std::vector<gpu::Contender> contenders_;
 };
+
+// Held during a search, since two at once would time each other.
+std::mutex& gpu_mutex();
 
 // Whether `timing` is within half a percent of `fastest`, or within twice the error of the two medians.
 bool ties(const gpu::Timing& timing, const gpu::Timing& fastest);

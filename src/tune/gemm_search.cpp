@@ -29,12 +29,6 @@ constexpr std::size_t kRefined = 3;
 constexpr std::size_t kFinalists = 4;
 constexpr double kInContention = 1.06;  // of the leader's time
 
-// Two searches at once would time each other.
-std::mutex& gpu_mutex() {
-  static std::mutex mutex;
-  return mutex;
-}
-
 class Searcher {
  public:
   Searcher(const Task& task, Stream stream)
