@@ -11,22 +11,31 @@
 
 namespace warpwright::mhc {
 
+// `sums` are four of a tile's partial sums, from `index` on, and must be the results of additions.
+template <int n>
+WW_DEVICE void publish_sums(const SlabForwardParams& params, int tile, int index, int first_square,
+                            const Floats<4>& sums) {
+  const auto entry = [&](int token) { return (i64{tile} * kForwardTokens + token) * gridDim.x + blockIdx.x; };
+  if (index >= first_square) {
+#pragma unroll
+    for (int k = 0; k < 4; ++k)
+      ptx::store_relaxed(params.shared_squares + entry(index - first_square + k), sums[k]);
+  } else if (const int row = index % 16 / 2; index < 128 && row < n) {
+    // Two rows of two tokens: see partial_index.
+#pragma unroll
+    for (int k = 0; k < 2; ++k) {
+      ptx::store_relaxed(params.shared_h + entry(index / 16 * 2 + k) * n + row,
+                         {sums[2 * k], sums[2 * k + 1]});
+    }
+  }
+}
+
 // Sixteen lanes read for one token, each from every sixteenth slab.
 template <int n>
-class GateExchange {
+class GateCollector {
  public:
-  explicit WW_DEVICE GateExchange(const SlabForwardParams& params)
-      : params_(params), alpha_(params.alpha[0]) {
-#pragma unroll
-    for (int i = 0; i < n; ++i) beta_[i] = params.beta[i];
-  }
-
-  // Word n is the sum of squares. `value` must be the result of an addition.
-  WW_DEVICE void publish(i64 token, int word, float value) const {
-    const i64 entry = token * gridDim.x + blockIdx.x;
-    ptx::store_relaxed(word < n ? params_.shared_h + entry * n + word : params_.shared_squares + entry,
-                       value);
-  }
+  explicit WW_DEVICE GateCollector(const SlabForwardParams& params)
+      : params_(params), alpha_(params.alpha[0]), beta_(params.beta[threadIdx.x % kLanes / kLanesPerGate]) {}
 
   // Starts the reads without waiting for them, so that other work can cover the trip to the L2.
   WW_DEVICE void request(i64 token) {
@@ -56,16 +65,20 @@ class GateExchange {
 
     const float width = static_cast<float>(n) * params_.in.columns;
     const float r = inverse_rms(lane_sum<kLanes>(sums[n]), width, params_.constants);
+    // Each gate is finished by a few lanes, and then handed round.
+    fold_lanes<n>(sums, kLanes / 2);
+    if constexpr (n == 4) fold_lanes<2>(sums, kLanes / 4);
+    const float gate =
+        sigmoid(fmaf(alpha_, r * lane_sum<kLanesPerGate>(sums[0]), beta_)) + params_.constants.pre_eps;
     Floats<n> pre;
 #pragma unroll
-    for (int i = 0; i < n; ++i) {
-      pre[i] = sigmoid(fmaf(alpha_, r * lane_sum<kLanes>(sums[i]), beta_[i])) + params_.constants.pre_eps;
-    }
+    for (int i = 0; i < n; ++i) pre[i] = __shfl_sync(kAllLanes, gate, i * kLanesPerGate, kLanes);
     return pre;
   }
 
  private:
   static constexpr int kLanes = 16;
+  static constexpr int kLanesPerGate = kLanes / n;
   static constexpr int kHeld = 2;
   static constexpr u32 kUnwritten = 0xffffffff;
 
@@ -88,7 +101,7 @@ class GateExchange {
 
   const SlabForwardParams& params_;
   float alpha_;
-  float beta_[n];
+  float beta_;
   float held_[kHeld][n + 1];
 };
 

@@ -119,12 +119,14 @@ struct GatesBackwardParams {
 
 // Kernels that keep a slab of W's columns on chip while tiles of tokens pass (slab_*.cuh).
 
-constexpr int kSlabThreads = 256;
-constexpr int kBoxColumns = 64;  // one 128-byte row of a swizzled box, shared by two warps
+constexpr int kProductThreads = 256;  // the first of a block: they hold W
+constexpr int kServiceThreads = 128;  // they move boxes and add up the warps' sums
+constexpr int kBoxColumns = 64;       // one 128-byte row of a swizzled box, shared by two warps
 constexpr int kMostBoxes = 4;
 constexpr int kForwardTokens = 16;
 constexpr int kBackwardTokens = 8;
-constexpr int kBarrierBytes = 128;
+constexpr int kMostStages = 8;
+constexpr int kBarrierBytes = 2 * 8 * kMostStages;
 
 enum class SlabMode : u8 {
   project,
@@ -140,27 +142,31 @@ struct SlabConfig {
   int rows;
   SlabMode mode;
   int stages;
-  int lag = 1;  // how many tiles pass before a stage that was written to is refilled
+  int lag = 1;  // forward: how many tiles pass before a mixed tile's stage is refilled
 
   [[nodiscard]] WW_SHARED int row_tiles() const { return ceil_div(rows, 8); }
   [[nodiscard]] WW_SHARED bool mixes() const { return mode >= SlabMode::post_mix; }
 
+  [[nodiscard]] WW_SHARED int forward_threads() const {
+    return kProductThreads + (mixes() ? 16 * kForwardTokens : kServiceThreads);
+  }
   [[nodiscard]] WW_SHARED int forward_box_bytes() const {
     return (streams + int{mixes()}) * kForwardTokens * 128;
   }
   // One slab's share of a tile's h, in the tensor cores' order, then its 16 sums of squares.
   [[nodiscard]] WW_SHARED int partial_floats() const { return row_tiles() * 128 + kForwardTokens; }
   [[nodiscard]] WW_SHARED int forward_smem_bytes() const {
-    const int warp_sums = (mixes() ? 1 : 2) * 2 * kMostBoxes * partial_floats() * 4;
+    const int warp_sums = 2 * 2 * kMostBoxes * partial_floats() * 4;
     return stages * kMostBoxes * forward_box_bytes() + warp_sums + kBarrierBytes;
   }
 
+  [[nodiscard]] static WW_SHARED int backward_threads() { return kProductThreads + kServiceThreads; }
   [[nodiscard]] WW_SHARED int backward_box_bytes() const {
     return ((mode == SlabMode::project ? 1 : 2) * streams + (mixes() ? 2 : 0)) * kBackwardTokens * 128;
   }
   [[nodiscard]] WW_SHARED RecordLayout record() const { return {rows, mixes() ? streams : 0}; }
   [[nodiscard]] WW_SHARED int packed_weight_bytes() const {
-    return streams * row_tiles() * kSlabThreads * 16;
+    return streams * row_tiles() * kProductThreads * 16;
   }
   // dR and dq, and dp in the delayed variant.
   [[nodiscard]] WW_SHARED int token_sums() const {
@@ -168,8 +174,7 @@ struct SlabConfig {
   }
   [[nodiscard]] WW_SHARED int backward_smem_bytes() const {
     const int stage = kMostBoxes * backward_box_bytes() + kBackwardTokens * record().floats() * 4;
-    const int warp_sums = 2 * 2 * kMostBoxes * kBackwardTokens * round_up(token_sums(), 4) * 4;
-    return stages * stage + packed_weight_bytes() + warp_sums + kBarrierBytes;
+    return stages * stage + packed_weight_bytes() + kBarrierBytes;
   }
 };
 

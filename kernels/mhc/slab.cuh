@@ -13,10 +13,11 @@
 
 namespace warpwright::mhc {
 
-template <SlabConfig kConfig, int kTileTokens>
+// The four warps from kFirstMover on move one box each.
+template <SlabConfig kConfig, int kTileTokens, int kFirstMover>
 struct Slab {
   const SlabInputs& in;
-  u32 barriers;  // one for each stage, complete when its boxes have landed
+  u32 barriers;  // two for each stage: its boxes have landed; the warps that rewrite it are done
   // Broadcast, so that the compiler knows it for uniform.
   int warp = __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / 32), 0);
   int lane = threadIdx.x % 32;
@@ -26,45 +27,36 @@ struct Slab {
 
   // Where this block's tile i lies among all tiles.
   WW_DEVICE int tile(int i) const { return blockIdx.y + i * gridDim.y; }
+  WW_DEVICE bool holds_weights() const { return warp < kProductThreads / 32; }
   WW_DEVICE bool computes() const { return warp < 2 * boxes; }
 
-  // One lane of each of the last four warps moves one box of every tile, while the first warps add up sums.
-  // It both stores and refills the box, so nobody else needs to know when the store has read it.
-  WW_DEVICE int moved_box() const { return warp - kMostBoxes; }
-  WW_DEVICE bool moves() const { return moved_box() >= 0 && moved_box() < boxes && ptx::elect_one(); }
+  // One lane both stores and refills a box, so nobody else needs to know when the store has read it.
+  WW_DEVICE int moved_box() const { return warp - kFirstMover; }
+  WW_DEVICE bool has_box() const { return moved_box() >= 0 && moved_box() < boxes; }
   WW_DEVICE ptx::BoxOrigin origin(int i) const {
     return {first_column + moved_box() * kBoxColumns, tile(i) * kTileTokens, 0};
   }
 
-  WW_DEVICE u32 barrier(int i) const { return barriers + 8 * (static_cast<u32>(i) % kConfig.stages); }
-  WW_DEVICE void wait_for(int i) const {
-    ptx::mbarrier_wait(barrier(i), static_cast<u32>(i) / kConfig.stages % 2);
+  static WW_DEVICE u32 stage(u32 i) { return i % kConfig.stages; }
+  static WW_DEVICE u32 parity(u32 i) { return i / kConfig.stages % 2; }
+  WW_DEVICE u32 loaded(int i) const { return barriers + 8 * stage(i); }
+  WW_DEVICE u32 rewritten(int i) const { return loaded(i) + 8 * kMostStages; }
+  WW_DEVICE void wait_until_loaded(int i) const { ptx::mbarrier_wait(loaded(i), parity(i)); }
+  WW_DEVICE void wait_until_rewritten(int i) const { ptx::mbarrier_wait(rewritten(i), parity(i)); }
+
+  // For a whole warp, whose lanes have each fenced their stores for the copy engine.
+  WW_DEVICE void mark_rewritten(int i) const {
+    __syncwarp();
+    if (lane == 0) ptx::mbarrier_arrive(rewritten(i));
   }
 
-  // Warps without a box never write their sums, so those are cleared here and then added like the others.
-  WW_DEVICE void set_up(float* warp_sums, int floats) const {
-    if (boxes < kMostBoxes) {
-#pragma unroll 1
-      for (int i = 4 * threadIdx.x; i < floats; i += 4 * kSlabThreads) Floats<4>{}.store(warp_sums + i);
-    }
+  WW_DEVICE void init_barriers(int rewriting_warps) const {
     if (threadIdx.x < kConfig.stages) {
-      ptx::mbarrier_init(barrier(threadIdx.x), boxes);
+      ptx::mbarrier_init(loaded(threadIdx.x), boxes);
+      ptx::mbarrier_init(rewritten(threadIdx.x), rewriting_warps);
       ptx::fence_mbarrier_init();
     }
     __syncthreads();
-  }
-
-  // Adds up one run of the warps' sums, which lie `stride` floats apart.
-  template <int kCount>
-  static WW_DEVICE Floats<kCount> add_warps(const float* first, int stride) {
-    Floats<kCount> sum = Floats<kCount>::at(first);
-#pragma unroll
-    for (int warp = 1; warp < 2 * kMostBoxes; ++warp) {
-      const auto term = Floats<kCount>::at(first + warp * stride);
-#pragma unroll
-      for (int k = 0; k < kCount; ++k) sum[k] += term[k];
-    }
-    return sum;
   }
 
   WW_DEVICE bool has_weights(int row, int column) const { return row < kConfig.rows && column < in.columns; }
@@ -72,24 +64,39 @@ struct Slab {
     return (i64{row} * kConfig.streams + stream) * in.columns + column;
   }
 
-  // Zero outside W.
-  template <int kCount>
-  WW_DEVICE Floats<kCount> load_weights(int row, int stream, int column) const {
-    return has_weights(row, column) ? Floats<kCount>::at(in.weight + weight_offset(row, stream, column))
-                                    : Floats<kCount>{};
-  }
-
-  // Folds the norm weight, if there is one, into some rows of weights[stream].
-  template <int kCount, int kHeldRows>
-  WW_DEVICE void apply_norm_weight(Floats<kCount> (&weights)[kConfig.streams][kHeldRows], int column) const {
-    if (in.norm_weight == nullptr || column >= in.columns) return;
+  // Loads weights[stream][k] from row(k), with the norm weight folded in. A place outside W repeats one
+  // inside, which does no harm: the streams and dh are zero there.
+  template <int kCount, int kHeldRows, class Row>
+  WW_DEVICE void load_weights(Floats<kCount> (&weights)[kConfig.streams][kHeldRows], Row row,
+                              int column) const {
+    const u32 first = lesser(column, in.columns - kCount);
+#pragma unroll
+    for (int k = 0; k < kHeldRows; ++k) {
+      const u32 start = lesser(row(k), kConfig.rows - 1) * kConfig.streams * in.columns + first;
+#pragma unroll
+      for (int stream = 0; stream < kConfig.streams; ++stream) {
+        weights[stream][k] = Floats<kCount>::at(in.weight + (start + stream * in.columns));
+      }
+    }
+    if (in.norm_weight == nullptr) return;
 #pragma unroll
     for (int stream = 0; stream < kConfig.streams; ++stream) {
-      const auto factors = Floats<kCount>::at(in.norm_weight + weight_offset(0, stream, column));
+      const auto factors = Floats<kCount>::at(in.norm_weight + (first + stream * in.columns));
 #pragma unroll
       for (int k = 0; k < kHeldRows * kCount; ++k)
         weights[stream][k / kCount][k % kCount] *= factors[k % kCount];
     }
+  }
+
+  // fp16 has TF32's precision, and dividing by the warp's largest power of two gives it the range too.
+  template <int kCount, int kHeldRows>
+  static WW_DEVICE PowerOfTwo fp16_scale(const Floats<kCount> (&weights)[kConfig.streams][kHeldRows]) {
+    float largest = 0.0F;
+#pragma unroll
+    for (int k = 0; k < kConfig.streams * kHeldRows * kCount; ++k) {
+      largest = fmaxf(largest, fabsf(weights[k / kCount / kHeldRows][k / kCount % kHeldRows][k % kCount]));
+    }
+    return PowerOfTwo(__uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(largest))));
   }
 
   template <int kCount>

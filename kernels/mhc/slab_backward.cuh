@@ -8,6 +8,9 @@
 //
 // Lane 4g + t holds tokens 2t and 2t + 1, and columns 4g to 4g + 3 of its warp's 32. That is both the layout
 // in which the second product arrives and the one in which the first takes X', so nothing is transposed.
+//
+// The eight warps that compute never wait for each other. Four more store what they leave in a stage, add up
+// their sums and refill it.
 #pragma once
 
 #include "kernels/mhc/slab.cuh"
@@ -20,7 +23,7 @@ class SlabBackward {
   static constexpr int kRowTiles = kConfig.row_tiles();
   static constexpr bool kMixes = kConfig.mixes();
   static constexpr bool kAdds = kConfig.mode != SlabMode::project;
-  // A box holds X, dX', y and du, as far as the mode has them. dX and dy replace X and y.
+  // A box holds X, dX', y and du, as far as the mode has them. dX, dy and the sums replace X, y and dX'.
   static constexpr int kGivenRow = n;
   static constexpr int kSublayerRow = 2 * n;
   static constexpr int kMixedRow = 2 * n + 1;
@@ -32,7 +35,7 @@ class SlabBackward {
   static constexpr int kSums = round_up(kConfig.token_sums(), 4);
   static constexpr int kWeightsAt = kConfig.stages * kStageBytes;
   static constexpr int kRecordsAt = kWeightsAt + kConfig.packed_weight_bytes();
-  static constexpr int kSumsAt = kRecordsAt + kConfig.stages * kRecordBytes;
+
   using Run = Packed<kConfig.element, 4>;
   using Values = float[2][n][4];  // by token, stream and column
 
@@ -43,57 +46,70 @@ class SlabBackward {
         slab_{params.in, ptx::shared_address(smem + kConfig.backward_smem_bytes() - kBarrierBytes)} {}
 
   WW_DEVICE void run() {
-    slab_.set_up(warp_sums(0, 0, 0), 2 * 2 * kMostBoxes * kBackwardTokens * kSums);
-    if (slab_.moves()) load(0);
-    Floats<4> weights[n][2 * kRowTiles];
-#pragma unroll
-    for (int k = 0; k < n * 2 * kRowTiles; ++k) {
-      weights[k % n][k / n] = slab_.template load_weights<4>(weight_row(k / n), k % n, column());
+    slab_.init_barriers(2 * slab_.boxes);
+    if (slab_.holds_weights()) {
+      ptx::grow_registers<232>();
+      if (slab_.computes()) compute_tiles();
+    } else {
+      ptx::shrink_registers<40>();
+      serve_tiles();
     }
-    if constexpr (kMixes) bias_ = slab_.template load_bias<4>(column());
-    // Only now, or the weights would queue behind a whole ring of tiles.
-    if (slab_.moves()) {
-#pragma unroll 1
-      for (int i = 1; i < kConfig.stages; ++i) load(i);
-    }
-    pack_weights(weights);
-
-    for (int i = 0; i < slab_.tiles; ++i) {
-      slab_.wait_for(i);
-      if (slab_.computes()) compute(i);
-      // The copy engine reads dX and dy next and would not otherwise see ordinary stores.
-      ptx::fence_proxy_async();
-      __syncthreads();
-      if (slab_.moves()) store_and_refill(i);
-      if constexpr (kMixes) write_token_sums(i);
-    }
-    write_weight_gradient();
-    // Shared memory must outlive the stores that read it.
-    if (slab_.moves()) ptx::tma_store_wait_read<0>();
   }
 
  private:
+  WW_DEVICE void compute_tiles() {
+    pack_weights();
+    if constexpr (kMixes) bias_ = slab_.template load_bias<4>(column());
+    for (int i = 0; i < slab_.tiles; ++i) {
+      slab_.wait_until_loaded(i);
+      compute(i);
+      // The copy engine reads dX and dy next and would not otherwise see ordinary stores.
+      ptx::fence_proxy_async();
+      slab_.mark_rewritten(i);
+    }
+    write_weight_gradient();
+  }
+
+  WW_DEVICE void serve_tiles() const {
+    if (slab_.has_box() && ptx::elect_one()) {
+#pragma unroll 1
+      for (int i = 0; i < kConfig.stages; ++i) load(i);
+    }
+    // A warp that nobody waits for could fall a whole phase behind.
+    if (!kMixes && !slab_.has_box()) return;
+    for (int i = 0; i < slab_.tiles; ++i) {
+      slab_.wait_until_rewritten(i);
+      if (slab_.has_box() && ptx::elect_one()) store(i);
+      if constexpr (kMixes) {
+        write_token_sums(i);
+        ptx::named_barrier(1, kServiceThreads);  // the sums lie in all the boxes
+      }
+      if (slab_.has_box() && ptx::elect_one()) {
+        ptx::tma_store_wait_read<0>();
+        load(i + kConfig.stages);
+      }
+    }
+  }
+
   WW_DEVICE u8* box(int i, int which) const {
-    return smem_ + static_cast<u32>(i) % kConfig.stages * kStageBytes + which * kBoxBytes;
+    return smem_ + slab_.stage(i) * kStageBytes + which * kBoxBytes;
   }
   WW_DEVICE const float* record(int i, int token) const {
-    const u8* records = smem_ + kRecordsAt + static_cast<u32>(i) % kConfig.stages * kRecordBytes;
-    return reinterpret_cast<const float*>(records) + token * kRecordFloats;
+    return reinterpret_cast<const float*>(smem_ + kRecordsAt + slab_.stage(i) * kRecordBytes) +
+           token * kRecordFloats;
   }
-  // They alternate between two buffers, so one barrier a tile is enough.
-  WW_DEVICE float* warp_sums(int i, int warp, int token) const {
-    return reinterpret_cast<float*>(smem_ + kSumsAt) +
-           ((i % 2 * 2 * kMostBoxes + warp) * kBackwardTokens + token) * kSums;
+  // In the warp's own columns of dX', which it has finished with.
+  WW_DEVICE float* warp_sum(int i, int warp, int token, u32 index) const {
+    return reinterpret_cast<float*>(box(i, warp / 2) + (kGivenRow + index / 16) * kRowBytes +
+                                    ptx::swizzle_128(token * 128 + warp % 2 * 64 + index % 16 * 4));
   }
   WW_DEVICE uint4& packed_weights(int stream, int tile) const {
     return reinterpret_cast<uint4*>(smem_ +
-                                    kWeightsAt)[(stream * kRowTiles + tile) * kSlabThreads + threadIdx.x];
+                                    kWeightsAt)[(stream * kRowTiles + tile) * kProductThreads + threadIdx.x];
   }
 
   WW_DEVICE int token(int which) const { return slab_.lane % 4 * 2 + which; }
-  WW_DEVICE int column() const {
-    return slab_.computes() ? slab_.first_column + slab_.warp * 32 + slab_.lane / 4 * 4 : params_.in.columns;
-  }
+  WW_DEVICE int column() const { return slab_.first_column + slab_.warp * 32 + slab_.lane / 4 * 4; }
   // A lane handles two rows of W in each tile of eight.
   WW_DEVICE int weight_row(int held) const { return held / 2 * 8 + slab_.lane % 4 * 2 + held % 2; }
   WW_DEVICE u8* run_at(int i, int which, int row) const {
@@ -103,7 +119,7 @@ class SlabBackward {
 
   WW_DEVICE void load(int i) const {
     if (i >= slab_.tiles) return;
-    const u32 barrier = slab_.barrier(i);
+    const u32 barrier = slab_.loaded(i);
     const auto fetch = [&](const TensorMap& map, int row) {
       const u32 to = ptx::shared_address(box(i, slab_.moved_box()) + row * kRowBytes);
       ptx::tma_load(to, &map, slab_.origin(i), barrier, params_.in.load_policy);
@@ -122,25 +138,18 @@ class SlabBackward {
     }
   }
 
-  WW_DEVICE void store_and_refill(int i) const {
+  WW_DEVICE void store(int i) const {
     const u32 from = ptx::shared_address(box(i, slab_.moved_box()));
     ptx::tma_store(&params_.d_x, slab_.origin(i), from);
     if constexpr (kMixes) ptx::tma_store(&params_.d_y, slab_.origin(i), from + kSublayerRow * kRowBytes);
     ptx::tma_store_commit();
-    if (i < kConfig.lag) return;
-    ptx::tma_store_wait_read<kConfig.lag>();
-    load(i - kConfig.lag + kConfig.stages);
   }
 
-  // In fp32, W would not fit beside the ring. fp16 has TF32's precision, and dividing by the warp's largest
-  // power of two gives it the range. Each thread later reads only what it wrote.
-  WW_DEVICE void pack_weights(Floats<4> (&weights)[n][2 * kRowTiles]) {
-    slab_.apply_norm_weight(weights, column());
-    float largest = 0.0F;
-#pragma unroll
-    for (int k = 0; k < n * 2 * kRowTiles * 4; ++k)
-      largest = fmaxf(largest, fabsf(weights[k / 4 % n][k / 4 / n][k % 4]));
-    const PowerOfTwo scale(__uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(largest))));
+  // In fp32, W would not fit beside the ring. Each thread later reads only what it wrote.
+  WW_DEVICE void pack_weights() {
+    Floats<4> weights[n][2 * kRowTiles];
+    slab_.load_weights(weights, [&](int held) { return weight_row(held); }, column());
+    const PowerOfTwo scale = slab_.fp16_scale(weights);
     weight_scale_ = scale.value;
 #pragma unroll
     for (int k = 0; k < n * kRowTiles; ++k) {
@@ -286,18 +295,25 @@ class SlabBackward {
     fold_lanes<2 * kSums>(sums, 16);
     fold_lanes<kSums>(sums, 8);
     fold_lanes<kSums / 2>(sums, 4);
-    float* out = warp_sums(i, slab_.warp, token(slab_.lane / 16)) + slab_.lane / 4 % 4 * (kSums / 4);
+    const int first = slab_.lane / 4 % 4 * (kSums / 4);
 #pragma unroll
-    for (int k = 0; k < kSums / 4; ++k) out[k] = sums[k];
+    for (int k = 0; k < kSums / 4; ++k) *warp_sum(i, slab_.warp, token(slab_.lane / 16), first + k) = sums[k];
   }
 
   // Each thread adds up n neighbouring sums of one token.
   WW_DEVICE void write_token_sums(int i) const {
-    const int in_tile = threadIdx.x / (kSums / n);
-    const int index = threadIdx.x % (kSums / n) * n;
+    const int in_tile = threadIdx.x % kServiceThreads / (kSums / n);
+    const int index = threadIdx.x % kServiceThreads % (kSums / n) * n;
     const int at = slab_.tile(i) * kBackwardTokens + in_tile;
     if (in_tile >= kBackwardTokens || index >= kConfig.token_sums() || at >= params_.in.tokens) return;
-    const auto sum = slab_.template add_warps<n>(warp_sums(i, 0, in_tile) + index, kBackwardTokens * kSums);
+    Floats<n> sum{};
+#pragma unroll 1
+    for (int which = 0; which < slab_.boxes; ++which) {
+      const auto left = Floats<n>::at(warp_sum(i, 2 * which, in_tile, index));
+      const auto right = Floats<n>::at(warp_sum(i, 2 * which + 1, in_tile, index));
+#pragma unroll
+      for (int k = 0; k < n; ++k) sum[k] += left[k] + right[k];
+    }
     const i64 entry = i64{blockIdx.x} * params_.in.tokens + at;
     float* gate_gradients = index == n * n ? params_.d_post : params_.d_pre;
     sum.store(index < n * n ? params_.d_res + entry * n * n + index : gate_gradients + entry * n);
@@ -319,7 +335,7 @@ class SlabBackward {
 
   const SlabBackwardParams& params_;
   u8* smem_;
-  Slab<kConfig, kBackwardTokens> slab_;
+  Slab<kConfig, kBackwardTokens, kProductThreads / 32> slab_;
   Floats<4> bias_;
   float weight_scale_;
   float d_weight_[n][kRowTiles][2][4] = {};  // by stream, tile of rows and pair of columns

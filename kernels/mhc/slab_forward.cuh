@@ -1,13 +1,12 @@
-// The projection, alone or fused with the post_mix before it and the pre_mix after it. For each tile of 16
-// tokens:
+// The projection, alone or fused with the post_mix before it and the pre_mix after it. For each tile:
 //
 //   1. Sixteen threads a token turn X into X' in shared memory, from where the copy engine stores it.
-//   2. Each warp multiplies 32 columns of every stream by the weights in its registers, in TF32, which holds
-//   both
-//      stream types exactly.
+//   2. Each warp multiplies 32 columns of every stream by the weights in its registers.
 //   3. The warps' sums are added and written out for gates_forward.
-//   4. `lag` tiles later the other blocks' sums have arrived, and X', still in shared memory, is mixed into
-//   u.
+//   4. `lag` tiles later the other blocks' sums have arrived, and X', still on chip, is mixed into u.
+//
+// Eight warps mix (1 and 4) while eight others project (2 and 3), so that each kind fills the other's waits.
+// With nothing to mix, four further warps take over step 3 and the copies.
 #pragma once
 
 #include "kernels/mhc/gate_exchange.cuh"
@@ -20,6 +19,8 @@ class SlabForward {
   static constexpr int n = kConfig.streams;
   static constexpr int kRowTiles = kConfig.row_tiles();
   static constexpr bool kMixes = kConfig.mixes();
+  static constexpr int kWarps = kProductThreads / 32;
+  static constexpr int kTerms = kConfig.element == Element::bf16 ? 2 : 1;
   static constexpr int kStreamBytes = kForwardTokens * 128;
   static constexpr int kBoxBytes = kConfig.forward_box_bytes();
   static constexpr int kStageBytes = kMostBoxes * kBoxBytes;
@@ -35,149 +36,152 @@ class SlabForward {
         slab_{params.in, ptx::shared_address(smem + kConfig.forward_smem_bytes() - kBarrierBytes)} {}
 
   WW_DEVICE void run() {
-    slab_.set_up(warp_sums(0, 0), (kMixes ? 1 : 2) * 2 * kMostBoxes * kPartialFloats);
-    if (slab_.moves()) load(0);
-    load_weights();
-    if constexpr (kMixes) {
-      fetch_gates(0);
-#pragma unroll
-      for (int turn = 0; turn < 2; ++turn) bias_[turn] = slab_.template load_bias<8>(mixed_column(turn));
-    }
-    // Only now, or the weights would queue behind a whole ring of tiles.
-    if (slab_.moves()) {
+    // Warps without a box never write their sums, so those are cleared here and then added like the others.
+    if (slab_.boxes < kMostBoxes) {
 #pragma unroll 1
-      for (int i = 1; i < kConfig.stages; ++i) load(i);
+      for (int i = 4 * threadIdx.x; i < 2 * kWarps * kPartialFloats; i += 4 * kConfig.forward_threads()) {
+        Floats<4>{}.store(warp_sums(0, 0) + i);
+      }
     }
-    fold_weights();
-
-    if constexpr (kConfig.mode == SlabMode::step) {
-      run_step();
+    slab_.init_barriers(kWarps);
+    if (slab_.holds_weights()) {
+      if constexpr (kMixes) ptx::grow_registers<152>();
+      project_tiles();
     } else if constexpr (kMixes) {
-      run_mixed();
+      ptx::shrink_registers<104>();
+      mix_tiles();
     } else {
-      run_projection();
+      fill_ring();
+      for (int i = 0; i < slab_.tiles; ++i) {
+        meet();
+        serve(i);
+      }
     }
-    // Shared memory must outlive the stores that read it.
-    if (kMixes && slab_.moves()) ptx::tma_store_wait_read<0>();
   }
 
  private:
-  // The warps' sums alternate between two buffers, so one barrier a tile is enough.
-  WW_DEVICE void run_projection() {
+  WW_DEVICE void project_tiles() {
+    if constexpr (kMixes) fill_ring();
+    pack_weights();
     for (int i = 0; i < slab_.tiles; ++i) {
-      slab_.wait_for(i);
+      if constexpr (kMixes) {
+        slab_.wait_until_rewritten(i);
+      } else {
+        slab_.wait_until_loaded(i);
+      }
       project(i);
-      __syncthreads();
-      if (slab_.moves()) load(i + kConfig.stages);
-      write_partials(i);
+      meet();
+      if constexpr (kMixes) serve(i);
     }
+    // Shared memory must outlive the stores that read it.
+    if (kMixes && slab_.has_box() && ptx::elect_one()) ptx::tma_store_wait_read<0>();
   }
 
-  WW_DEVICE void run_mixed() {
-    for (int i = 0; i < slab_.tiles; ++i) {
-      post_mix(i);
-      if constexpr (kConfig.mode == SlabMode::delayed) pre_mix(i, given_pre_);
-      store_and_project(i);
-    }
-  }
+  // The warps' sums alternate between two buffers, so one barrier a tile is enough.
+  static WW_DEVICE void meet() { ptx::named_barrier(1, kProductThreads + (kMixes ? 0 : kServiceThreads)); }
 
-  WW_DEVICE void run_step() {
-    GateExchange<n> exchange(params_);
-    for (int i = 0; i < slab_.tiles + kConfig.lag; ++i) {
-      const int behind = i - kConfig.lag;
-      if (behind >= 0) exchange.request(mixed_token(behind));
-      if (i < slab_.tiles) post_mix(i);
-      if (behind >= 0) pre_mix(behind, exchange.collect(mixed_token(behind)));
-      if (i >= slab_.tiles) continue;
-      store_and_project(i);
-
-      const int item = threadIdx.x - kSlabThreads / 2;  // the first half is busy with write_partials
-      if (item >= 0 && item < kForwardTokens * (n + 1)) {
-        const int token = item / (n + 1);
-        const int word = item % (n + 1);
-        const int index = word < n ? partial_index(kForwardTokens, token, word) : kRowTiles * 128 + token;
-        float sum = 0.0F;
-#pragma unroll
-        for (int warp = 0; warp < 2 * kMostBoxes; ++warp) sum += warp_sums(i, warp)[index];
-        exchange.publish(i64{slab_.tile(i)} * kForwardTokens + token, word, sum);
-      }
-    }
-  }
-
-  WW_DEVICE void store_and_project(int i) {
-    fetch_gates(i + 1);
-    // X' is whole, tile i - lag has had its last reader, and so have the warps' sums of tile i - 1.
-    __syncthreads();
-    if (slab_.moves()) {
-      ptx::tma_store(&params_.x_out, slab_.origin(i), ptx::shared_address(box(i, slab_.moved_box())));
-      ptx::tma_store_commit();
-      if (i >= kConfig.lag) {
+  WW_DEVICE void serve(int i) const {
+    if (slab_.has_box() && ptx::elect_one()) {
+      if constexpr (kMixes) {
+        ptx::tma_store(&params_.x_out, slab_.origin(i), ptx::shared_address(box(i, slab_.moved_box())));
+        ptx::tma_store_commit();
         ptx::tma_store_wait_read<kConfig.lag>();
-        load(i - kConfig.lag + kConfig.stages);
+        if (i >= kConfig.lag) load(i - kConfig.lag + kConfig.stages);
+      } else {
+        load(i + kConfig.stages);
       }
     }
-    project(i);
-    __syncthreads();
-    write_partials(i);
+    if (!kMixes || threadIdx.x < kServiceThreads) write_partials(i);
+  }
+
+  WW_DEVICE void mix_tiles() {
+    fetch_gates(0);
+    if constexpr (kConfig.mode == SlabMode::step) {
+      GateCollector<n> collector(params_);
+      for (int i = 0; i < slab_.tiles + kConfig.lag; ++i) {
+        const int behind = i - kConfig.lag;
+        if (behind >= 0) collector.request(mixed_token(behind));
+        if (i < slab_.tiles) post_mix(i);
+        fetch_gates(i + 1);
+        if (behind >= 0) pre_mix(behind, collector.collect(mixed_token(behind)));
+        // This also gives up the stage of the tile behind.
+        if (i < slab_.tiles) slab_.mark_rewritten(i);
+      }
+    } else {
+      for (int i = 0; i < slab_.tiles; ++i) {
+        post_mix(i);
+        const Floats<kGates> pre = given_pre_;
+        fetch_gates(i + 1);
+        if constexpr (kConfig.mode == SlabMode::delayed) pre_mix(i, pre);
+        slab_.mark_rewritten(i);
+      }
+    }
   }
 
   WW_DEVICE u8* box(int i, int which) const {
-    return smem_ + static_cast<u32>(i) % kConfig.stages * kStageBytes + which * kBoxBytes;
+    return smem_ + slab_.stage(i) * kStageBytes + which * kBoxBytes;
   }
 
-  WW_DEVICE float* warp_sums(int i, int warp) const {
-    const int buffer = kMixes ? 0 : i % 2;
+  WW_DEVICE float* warp_sums(u32 i, int warp) const {
     return reinterpret_cast<float*>(smem_ + kConfig.stages * kStageBytes) +
-           (buffer * 2 * kMostBoxes + warp) * kPartialFloats;
+           (i % 2 * kWarps + warp) * kPartialFloats;
+  }
+
+  WW_DEVICE void fill_ring() const {
+    if (slab_.has_box() && ptx::elect_one()) {
+#pragma unroll 1
+      for (int i = 0; i < kConfig.stages; ++i) load(i);
+    }
   }
 
   WW_DEVICE void load(int i) const {
     if (i >= slab_.tiles) return;
     const u32 to = ptx::shared_address(box(i, slab_.moved_box()));
-    ptx::mbarrier_arrive_expect(slab_.barrier(i), kBoxBytes);
-    ptx::tma_load(to, &params_.x, slab_.origin(i), slab_.barrier(i), params_.in.load_policy);
+    ptx::mbarrier_arrive_expect(slab_.loaded(i), kBoxBytes);
+    ptx::tma_load(to, &params_.x, slab_.origin(i), slab_.loaded(i), params_.in.load_policy);
     if constexpr (kMixes) {
-      ptx::tma_load(to + n * kStreamBytes, &params_.y, slab_.origin(i), slab_.barrier(i),
+      ptx::tma_load(to + n * kStreamBytes, &params_.y, slab_.origin(i), slab_.loaded(i),
                     params_.in.load_policy);
     }
   }
 
   // Mixing: a thread takes one token and, in each of two turns, eight columns of one box.
 
-  WW_DEVICE i64 mixed_token(int i) const { return i64{slab_.tile(i)} * kForwardTokens + threadIdx.x / 16; }
+  static WW_DEVICE u32 mixed_row() { return threadIdx.x / 16 % kForwardTokens; }
+  WW_DEVICE int mixed_token(int i) const { return slab_.tile(i) * kForwardTokens + mixed_row(); }
   static WW_DEVICE int mixed_box(int turn) { return 2 * turn + threadIdx.x / 8 % 2; }
   WW_DEVICE int mixed_column(int turn) const {
     return slab_.first_column + mixed_box(turn) * kBoxColumns + threadIdx.x % 8 * 8;
   }
   WW_DEVICE u8* mixed_run(int i, int turn, int stream) const {
     return box(i, mixed_box(turn)) + stream * kStreamBytes +
-           ptx::swizzle_128(threadIdx.x / 16 * 128 + threadIdx.x % 8 * 16);
+           ptx::swizzle_128(mixed_row() * 128 + threadIdx.x % 8 * 16);
   }
 
   WW_DEVICE void fetch_gates(int i) {
-    const i64 token = lesser<i64>(mixed_token(i), params_.in.tokens - 1);
+    const i64 token = lesser(mixed_token(i), params_.in.tokens - 1);
     mix_ = PostMix<kGates>::at(params_.post, params_.res, token);
     if constexpr (kConfig.mode == SlabMode::delayed) given_pre_ = Floats<n>::at(params_.pre + token * n);
   }
 
   WW_DEVICE void post_mix(int i) const {
-    slab_.wait_for(i);
-    Run x[2][n], y[2];
-#pragma unroll
-    for (int turn = 0; turn < 2; ++turn) {
-      y[turn] = Run::at(mixed_run(i, turn, n));
-#pragma unroll
-      for (int stream = 0; stream < n; ++stream) x[turn][stream] = Run::at(mixed_run(i, turn, stream));
-    }
+    slab_.wait_until_loaded(i);
 #pragma unroll
     for (int turn = 0; turn < 2; ++turn) {
       if (mixed_box(turn) >= slab_.boxes) continue;
+      const auto bias = slab_.template load_bias<8>(mixed_column(turn));
+      const Run y = Run::at(mixed_run(i, turn, n));
+      Run x[n], mixed[n];
 #pragma unroll
-      for (int j = 0; j < n; ++j) {
-        Run::from([&](int c) {
-          return mix_.forward(x[turn], y[turn][c] + bias_[turn][c], j, c);
-        }).store(mixed_run(i, turn, j));
+      for (int stream = 0; stream < n; ++stream) x[stream] = Run::at(mixed_run(i, turn, stream));
+      // A pair of columns at a time, so that few values are held widened.
+#pragma unroll
+      for (int k = 0; k < 4 * n; ++k) {
+        const auto value = [&](int c) { return mix_.forward(x, y[c] + bias[c], k % n, c); };
+        mixed[k % n].words[k / n] = ptx::pack<kConfig.element>(value(k / n * 2), value(k / n * 2 + 1));
       }
+#pragma unroll
+      for (int stream = 0; stream < n; ++stream) mixed[stream].store(mixed_run(i, turn, stream));
     }
     // The copy engine reads X' next and would not otherwise see ordinary stores.
     ptx::fence_proxy_async();
@@ -186,14 +190,14 @@ class SlabForward {
   // Reads only what this thread's post_mix wrote.
   WW_DEVICE void pre_mix(int i, const Floats<kGates>& pre) const {
     const i64 token = mixed_token(i);
-    Run x[2][n];
-#pragma unroll
-    for (int k = 0; k < 2 * n; ++k) x[k / n][k % n] = Run::at(mixed_run(i, k / n, k % n));
 #pragma unroll
     for (int turn = 0; turn < 2; ++turn) {
       const int column = mixed_column(turn);
       if (mixed_box(turn) < slab_.boxes && column < params_.in.columns && token < params_.in.tokens) {
-        mix_down(x[turn], pre).store(params_.u + token * params_.in.columns + column);
+        Run x[n];
+#pragma unroll
+        for (int stream = 0; stream < n; ++stream) x[stream] = Run::at(mixed_run(i, turn, stream));
+        mix_down(x, pre).store(params_.u + token * params_.in.columns + column);
       }
     }
   }
@@ -206,56 +210,51 @@ class SlabForward {
     const int t = slab_.lane % 4;
     return t % 2 + slab_.warp % 2 * 2 + t / 2 * 4;
   }
-  WW_DEVICE int projected_column() const {
-    if (!slab_.computes()) return params_.in.columns;
-    return slab_.first_column + slab_.warp / 2 * kBoxColumns + projected_run() * 8;
-  }
-
-  WW_DEVICE void load_weights() {
+  // The products take the streams as they are stored, so W gets their type: as two bf16 terms, which keep 16
+  // bits, or as one scaled fp16 term, which keeps 11.
+  WW_DEVICE void pack_weights() {
+    Floats<8> weights[n][kRowTiles];
+    slab_.load_weights(
+        weights, [&](int tile) { return tile * 8 + slab_.lane / 4; },
+        slab_.first_column + slab_.warp / 2 * kBoxColumns + projected_run() * 8);
+    const PowerOfTwo scale = kTerms == 1 ? slab_.fp16_scale(weights) : PowerOfTwo(1.0F);
+    weight_scale_ = scale.value;
 #pragma unroll
     for (int k = 0; k < n * kRowTiles; ++k) {
-      const int row = k % kRowTiles * 8 + slab_.lane / 4;
-      weights_[k / kRowTiles][k % kRowTiles] =
-          slab_.template load_weights<8>(row, k / kRowTiles, projected_column());
-    }
-  }
-
-  WW_DEVICE void fold_weights() {
-    slab_.apply_norm_weight(weights_, projected_column());
-#pragma unroll
-    for (int k = 0; k < n * kRowTiles * 8; ++k) {
-      float& weight = weights_[k / 8 / kRowTiles][k / 8 % kRowTiles][k % 8];
-      weight = ptx::round_to_tf32(weight);
+      const Floats<8>& exact = weights[k % n][k / n];
+      Run* terms = weights_[k % n][k / n];
+      terms[0] = Run::from([&](int c) { return exact[c] * scale.inverse; });
+      if constexpr (kTerms == 2) terms[1] = Run::from([&](int c) { return exact[c] - terms[0][c]; });
     }
   }
 
   WW_DEVICE void project(int i) const {
     if (!slab_.computes()) return;
-    Run x[n][2];
-#pragma unroll
-    for (int k = 0; k < 2 * n; ++k) {
-      const int token = slab_.lane / 4 * 2 + k % 2;
-      x[k / 2][k % 2] = Run::at(box(i, slab_.warp / 2) + k / 2 * kStreamBytes +
-                                ptx::swizzle_128(token * 128 + projected_run() * 16));
-    }
-    // Two chains of sums, since each product waits for the one before it.
-    constexpr int kChains = kRowTiles > 3 ? 1 : 2;
-    float h[kChains][kRowTiles][4] = {};
-    float squares[4] = {};
+    const int g = slab_.lane / 4;
+    const auto run = [&](int stream, int token) {
+      return Run::at(box(i, slab_.warp / 2) + stream * kStreamBytes +
+                     ptx::swizzle_128(token * 128 + projected_run() * 16));
+    };
+    float h[kRowTiles][4] = {};
+    // The tokens' products with the even tokens and with the odd ones. Only the diagonals are wanted, but
+    // that is still cheaper than widening every value to square it.
+    float even[4] = {};
+    float odd[4] = {};
 #pragma unroll
     for (int stream = 0; stream < n; ++stream) {
+      const Run x[2] = {run(stream, 2 * g), run(stream, 2 * g + 1)};
 #pragma unroll
-      for (int c = 0; c < 8; c += 2) {
-        const float4 a{x[stream][0][c], x[stream][1][c], x[stream][0][c + 1], x[stream][1][c + 1]};
-        squares[0] = fmaf(a.x, a.x, squares[0]);
-        squares[1] = fmaf(a.y, a.y, squares[1]);
-        squares[2] = fmaf(a.z, a.z, squares[2]);
-        squares[3] = fmaf(a.w, a.w, squares[3]);
+      for (int word = 0; word < 4; word += 2) {
+        const auto multiply = [&](float (&sum)[4], const Run& by) {
+          ptx::mma_k16<kConfig.element>(sum, x[0].words + word, x[1].words + word, by.words + word);
+        };
 #pragma unroll
-        for (int tile = 0; tile < kRowTiles; ++tile) {
-          ptx::mma_tf32(h[c / 2 % kChains][tile], a,
-                        {weights_[stream][tile][c], weights_[stream][tile][c + 1]});
+        for (int term = 0; term < kTerms; ++term) {
+#pragma unroll
+          for (int tile = 0; tile < kRowTiles; ++tile) multiply(h[tile], weights_[stream][tile][term]);
+          if (term == 0) multiply(even, x[0]);
         }
+        multiply(odd, x[1]);
       }
     }
 
@@ -264,31 +263,40 @@ class SlabForward {
     for (int tile = 0; tile < kRowTiles; ++tile) {
       Floats<4> sum;
 #pragma unroll
-      for (int k = 0; k < 4; ++k)
-        sum[k] = kChains == 1 ? h[0][tile][k] : h[0][tile][k] + h[kChains - 1][tile][k];
+      for (int k = 0; k < 4; ++k) sum[k] = h[tile][k] * weight_scale_;
       sum.store(sums + tile * 128 + slab_.lane * 4);
     }
-    const Floats<2> both{{lane_sum<4>(squares[0] + squares[2]), lane_sum<4>(squares[1] + squares[3])}};
-    if (slab_.lane % 4 == 0) both.store(sums + kRowTiles * 128 + slab_.lane / 2);
+    const Floats<2> squares{{g % 2 == 0 ? even[0] : even[1], g % 2 == 0 ? odd[2] : odd[3]}};
+    if (slab_.lane % 4 == g / 2) squares.store(sums + kRowTiles * 128 + 2 * g);
   }
 
   WW_DEVICE void write_partials(int i) const {
     float* out = params_.partials + (i64{slab_.tile(i)} * gridDim.x + blockIdx.x) * kPartialFloats;
 #pragma unroll
-    for (int base = 0; base < kPartialFloats; base += 4 * kSlabThreads) {
-      const int index = base + 4 * threadIdx.x;
+    for (int base = 0; base < kPartialFloats; base += 4 * kServiceThreads) {
+      const int index = base + threadIdx.x % kServiceThreads * 4;
       if (index >= kPartialFloats) break;
-      slab_.template add_warps<4>(warp_sums(i, 0) + index, kPartialFloats).store(out + index);
+      auto sum = Floats<4>::at(warp_sums(i, 0) + index);
+#pragma unroll
+      for (int warp = 1; warp < kWarps; ++warp) {
+        const auto term = Floats<4>::at(warp_sums(i, warp) + index);
+#pragma unroll
+        for (int k = 0; k < 4; ++k) sum[k] += term[k];
+      }
+      if constexpr (kConfig.mode == SlabMode::step)
+        publish_sums<n>(params_, slab_.tile(i), index, kRowTiles * 128, sum);
+      sum.store(out + index);
     }
   }
 
   const SlabForwardParams& params_;
   u8* smem_;
-  Slab<kConfig, kForwardTokens> slab_;
-  Floats<8> weights_[n][kRowTiles];
-  Floats<8> bias_[2];
+  Slab<kConfig, kForwardTokens, kMixes ? kWarps / 2 : kWarps> slab_;
+  Run weights_[n][kRowTiles][kTerms];
+  float weight_scale_;
+
   PostMix<kGates> mix_;  // fetched a tile ahead, like given_pre_
-  Floats<kGates> given_pre_;
+  Floats<kGates> given_pre_{};
 };
 
 template <SlabConfig kConfig>

@@ -20,6 +20,10 @@ WW_DEVICE void store_relaxed(float* to, float value) {
   asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(to), "f"(value) : "memory");
 }
 
+WW_DEVICE void store_relaxed(float* to, float2 pair) {
+  asm volatile("st.relaxed.gpu.global.v2.f32 [%0], {%1, %2};" ::"l"(to), "f"(pair.x), "f"(pair.y) : "memory");
+}
+
 template <int kCount>
 WW_DEVICE void load_relaxed(const float* from, float* to) {
   if constexpr (kCount == 4) {

@@ -29,6 +29,24 @@ WW_DEVICE void mma_fp16(float (&sum)[4], u32 a_upper, u32 a_lower, u32 b) {
       : "r"(a_upper), "r"(a_lower), "r"(b));
 }
 
+// m16n8k16. Each word is a pair along k, from 2t or from 2t + 8: `upper` of row g, `lower` of row g + 8, and
+// `b` of column g.
+template <Element kType>
+WW_DEVICE void mma_k16(float (&sum)[4], const u32* upper, const u32* lower, const u32* b) {
+#define WW_MMA(type)                                           \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type   \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"     \
+      " {%0, %1, %2, %3};"                                     \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3]) \
+      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(b[0]), "r"(b[1]))
+  if constexpr (kType == Element::bf16) {
+    WW_MMA("bf16");
+  } else {
+    WW_MMA("f16");
+  }
+#undef WW_MMA
+}
+
 // One instruction, good to one unit in the last place.
 WW_DEVICE float reciprocal(float value) {
   float result;

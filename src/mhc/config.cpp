@@ -9,7 +9,7 @@
 namespace warpwright::mhc {
 namespace {
 
-constexpr int kMostStages = 8;
+
 // Up to here X' stays in the L2 between two launches, and launches cost more than traffic.
 constexpr std::int64_t kDecodeTokens = 128;
 constexpr std::int64_t kMostDecodeTokens = 2048;  // worth timing
@@ -55,6 +55,7 @@ SlabLaunch slab_launch(const MhcProblem& problem, const Config& config, const gp
       ceil_div(static_cast<int>(problem.tokens), problem.backward ? kBackwardTokens : kForwardTokens);
   launch.slabs = ceil_div(launch.columns, config.boxes * kBoxColumns);
   launch.groups = std::max(1, std::min(device.sm_count / launch.slabs, launch.tiles));
+  launch.threads = problem.backward ? SlabConfig::backward_threads() : launch.kernel.forward_threads();
   launch.smem_bytes =
       problem.backward ? launch.kernel.backward_smem_bytes() : launch.kernel.forward_smem_bytes();
   return launch;
@@ -86,7 +87,7 @@ std::optional<std::string> why_unfit(const Config& config, const MhcProblem& pro
 }
 
 Config default_config(const MhcProblem& problem, const gpu::Device& device, bool batch_invariant) {
-  Config config;
+  Config config{.threads = problem.backward ? kMostMixThreads : 128, .evict_first = !problem.backward && problem.op == MhcOperator::project};
   if (!projects(problem.op)) return config;
   const bool few = !batch_invariant && problem.tokens <= kDecodeTokens;
   config.decode = few && !problem.backward;
@@ -119,8 +120,8 @@ std::vector<Config> candidates(const MhcProblem& problem, const gpu::Device& dev
   };
   if (problem.op == MhcOperator::sinkhorn) return found;
   if (streams_tokens(problem))
-    vary({kMostMixThreads}, [](Config& config, int threads) { config.threads = threads; });
-  vary({0}, [](Config& config, int) { config.evict_first = false; });
+    vary({128, kMostMixThreads}, [](Config& config, int threads) { config.threads = threads; });
+  vary({0, 1}, [](Config& config, int evict_first) { config.evict_first = evict_first == 1; });
   if (!projects(problem.op)) return found;
 
   const bool short_call = problem.tokens <= kMostDecodeTokens;

@@ -14,10 +14,10 @@ namespace warpwright::mhc {
 // An operator ignores the members that concern kernels which it does not launch.
 struct Config {
   int threads = 128;        // in a block of the kernels that stream through whole tokens
-  bool evict_first = true;  // the L2 policy for streams that are read
+  bool evict_first = false;  // the L2 policy for streams that are read
   int boxes = kMostBoxes;   // the width of a slab, in boxes of 64 columns
   int stages = 0;           // tiles that a slab kernel's ring holds
-  int lag = 1;              // tiles before a stage that was written to is refilled
+  int lag = 1;              // forward: tiles before a mixed tile's stage is refilled
   bool exchange = false;    // step: the blocks share their sums, and the slab kernel applies pre_mix itself
   bool decode = false;      // blocks of two tokens finish the gates, and apply pre_mix in the same launch
 
@@ -31,6 +31,7 @@ struct SlabLaunch {
   int tiles;
   int slabs;
   int groups;
+  int threads;
   int smem_bytes;
 };
 

@@ -9,7 +9,7 @@ struct Recipe {
   const char* function;
   const char* header;
   const char* params;
-  int most_threads;
+  int most_threads;  // 0 where the config decides
   const char* argument;  // {0} is the element, {1} the stream count, and {2} to {5} the rest
 };
 
@@ -28,8 +28,8 @@ const Recipe& recipe(Entry entry) {
       {"sinkhorn_backward", "sinkhorn", "SinkhornParams", kWarpTokens, "<{1}>"},
       {"gates_forward", "gates", "GatesParams", kGatesThreads, kGates},
       {"gates_backward", "gates", "GatesBackwardParams", kWarpTokens, kGates},
-      {"slab_forward", "slab_forward", "SlabForwardParams", kSlabThreads, kSlab},
-      {"slab_backward", "slab_backward", "SlabBackwardParams", kSlabThreads, kSlab},
+      {"slab_forward", "slab_forward", "SlabForwardParams", 0, kSlab},
+      {"slab_backward", "slab_backward", "SlabBackwardParams", SlabConfig::backward_threads(), kSlab},
       {"sum_parts", "sums", "SumParams", kSumThreads, ""},
       {"sum_tokens", "sums", "TokenSumParams", kSumThreads, "<{0}>"},
       {"split_norm_weight", "sums", "NormWeightParams", kSumThreads, ""},
@@ -63,6 +63,7 @@ gpu::KernelSource KernelSpec::source() const {
   const std::string argument =
       fmt::format(fmt::runtime(how.argument), element_ == Element::bf16 ? "Element::bf16" : "Element::fp16",
                   streams_, rest_[0], rest_[1], rest_[2], rest_[3]);
+  const int threads = how.most_threads > 0 ? how.most_threads : SlabConfig{.mode = static_cast<SlabMode>(rest_[1])}.forward_threads();
   // Naming one block an SM lets the compiler spend registers on loads in flight instead of saving them.
   return {fmt::format("mhc_{}", how.function),
           fmt::format("#include \"kernels/mhc/{0}.cuh\"\n"
@@ -70,7 +71,7 @@ gpu::KernelSource KernelSpec::source() const {
                       "using namespace warpwright::mhc;\n"
                       "extern \"C\" __global__ void __launch_bounds__({1}, 1)\n"
                       "mhc_{2}(const __grid_constant__ {3} params) {{ {2}{4}(params); }}\n",
-                      how.header, how.most_threads, how.function, how.params, argument)};
+                      how.header, threads, how.function, how.params, argument)};
 }
 
 }  // namespace warpwright::mhc

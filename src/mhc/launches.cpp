@@ -56,7 +56,7 @@ struct SlabCall {
     call.queue.launch(
         {entry, launch.kernel},
         {.blocks = {static_cast<unsigned>(launch.slabs), static_cast<unsigned>(launch.groups), 1},
-         .threads = kSlabThreads,
+         .threads = launch.threads,
          .smem_bytes = launch.smem_bytes,
          .cooperative = call.config.exchange},
         params);
