@@ -64,15 +64,14 @@ struct Slab {
     return (i64{row} * kConfig.streams + stream) * in.columns + column;
   }
 
-  // Loads weights[stream][k] from row(k), with the norm weight folded in. A place outside W repeats one
-  // inside, which does no harm: the streams and dh are zero there.
-  template <int kCount, int kHeldRows, class Row>
-  WW_DEVICE void load_weights(Floats<kCount> (&weights)[kConfig.streams][kHeldRows], Row row,
-                              int column) const {
-    const u32 first = lesser(column, in.columns - kCount);
+  // Loads weights[stream][k] from place(k), a row and a column, with the norm weight folded in. A place
+  // outside W repeats one inside, which does no harm: the streams and dh are zero there.
+  template <int kCount, int kHeld, class Place>
+  WW_DEVICE void load_weights(Floats<kCount> (&weights)[kConfig.streams][kHeld], Place place) const {
+    const auto column = [&](int k) -> u32 { return lesser(place(k).y, in.columns - kCount); };
 #pragma unroll
-    for (int k = 0; k < kHeldRows; ++k) {
-      const u32 start = lesser(row(k), kConfig.rows - 1) * kConfig.streams * in.columns + first;
+    for (int k = 0; k < kHeld; ++k) {
+      const u32 start = lesser(place(k).x, kConfig.rows - 1) * kConfig.streams * in.columns + column(k);
 #pragma unroll
       for (int stream = 0; stream < kConfig.streams; ++stream) {
         weights[stream][k] = Floats<kCount>::at(in.weight + (start + stream * in.columns));
@@ -81,10 +80,12 @@ struct Slab {
     if (in.norm_weight == nullptr) return;
 #pragma unroll
     for (int stream = 0; stream < kConfig.streams; ++stream) {
-      const auto factors = Floats<kCount>::at(in.norm_weight + (first + stream * in.columns));
 #pragma unroll
-      for (int k = 0; k < kHeldRows * kCount; ++k)
-        weights[stream][k / kCount][k % kCount] *= factors[k % kCount];
+      for (int k = 0; k < kHeld; ++k) {
+        const auto factors = Floats<kCount>::at(in.norm_weight + (column(k) + stream * in.columns));
+#pragma unroll
+        for (int c = 0; c < kCount; ++c) weights[stream][k][c] *= factors[c];
+      }
     }
   }
 

@@ -148,7 +148,7 @@ class SlabBackward {
   // In fp32, W would not fit beside the ring. Each thread later reads only what it wrote.
   WW_DEVICE void pack_weights() {
     Floats<4> weights[n][2 * kRowTiles];
-    slab_.load_weights(weights, [&](int held) { return weight_row(held); }, column());
+    slab_.load_weights(weights, [&](int held) { return int2{weight_row(held), column()}; });
     const PowerOfTwo scale = slab_.fp16_scale(weights);
     weight_scale_ = scale.value;
 #pragma unroll
@@ -256,8 +256,8 @@ class SlabBackward {
 #pragma unroll
       for (int tile = 0; tile < kRowTiles; ++tile) {
         const uint4 weights = packed_weights(stream, tile);
-        ptx::mma_fp16(products[0], weights.x, weights.y, d_h[tile]);
-        ptx::mma_fp16(products[1], weights.z, weights.w, d_h[tile]);
+        ptx::mma_k8<Element::fp16>(products[0], weights.x, weights.y, d_h[tile]);
+        ptx::mma_k8<Element::fp16>(products[1], weights.z, weights.w, d_h[tile]);
       }
 #pragma unroll
       for (int which = 0; which < 2; ++which) {

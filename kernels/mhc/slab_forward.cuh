@@ -62,7 +62,7 @@ class SlabForward {
  private:
   WW_DEVICE void project_tiles() {
     if constexpr (kMixes) fill_ring();
-    pack_weights();
+    if (slab_.computes()) pack_weights();
     for (int i = 0; i < slab_.tiles; ++i) {
       if constexpr (kMixes) {
         slab_.wait_until_rewritten(i);
@@ -202,72 +202,69 @@ class SlabForward {
     }
   }
 
-  // Projecting: lane 4g + t takes tokens 2g and 2g + 1, and eight columns. A sum may take its terms in any
-  // order, so the columns are dealt out for conflict-free 16-byte reads, and the weights are fetched to
-  // match.
+  // Projecting. The products take the streams as they are stored, so W gets their type: as two bf16 terms,
+  // which keep 16 bits, or as one scaled fp16 term, which keeps 11. A lane holds one pair from each run of 8
+  // columns.
 
-  WW_DEVICE int projected_run() const {
-    const int t = slab_.lane % 4;
-    return t % 2 + slab_.warp % 2 * 2 + t / 2 * 4;
-  }
-  // The products take the streams as they are stored, so W gets their type: as two bf16 terms, which keep 16
-  // bits, or as one scaled fp16 term, which keeps 11.
   WW_DEVICE void pack_weights() {
-    Floats<8> weights[n][kRowTiles];
-    slab_.load_weights(
-        weights, [&](int tile) { return tile * 8 + slab_.lane / 4; },
-        slab_.first_column + slab_.warp / 2 * kBoxColumns + projected_run() * 8);
+    Floats<2> weights[n][4 * kRowTiles];
+    slab_.load_weights(weights, [&](int k) {
+      return int2{k / 4 * 8 + slab_.lane / 4,
+                  slab_.first_column + slab_.warp * 32 + k % 4 * 8 + slab_.lane % 4 * 2};
+    });
     const PowerOfTwo scale = kTerms == 1 ? slab_.fp16_scale(weights) : PowerOfTwo(1.0F);
     weight_scale_ = scale.value;
 #pragma unroll
     for (int k = 0; k < n * kRowTiles; ++k) {
-      const Floats<8>& exact = weights[k % n][k / n];
+      const auto exact = [&](int c) { return weights[k % n][k / n * 4 + c / 2][c % 2]; };
       Run* terms = weights_[k % n][k / n];
-      terms[0] = Run::from([&](int c) { return exact[c] * scale.inverse; });
-      if constexpr (kTerms == 2) terms[1] = Run::from([&](int c) { return exact[c] - terms[0][c]; });
+      terms[0] = Run::from([&](int c) { return exact(c) * scale.inverse; });
+      if constexpr (kTerms == 2) terms[1] = Run::from([&](int c) { return exact(c) - terms[0][c]; });
     }
   }
 
+  // Rows g and g + 8 of a product are tokens 2g and 2g + 1, the other way round from g = 4 on, so that the
+  // eight rows of a matrix lie in different banks.
   WW_DEVICE void project(int i) const {
     if (!slab_.computes()) return;
-    const int g = slab_.lane / 4;
-    const auto run = [&](int stream, int token) {
-      return Run::at(box(i, slab_.warp / 2) + stream * kStreamBytes +
-                     ptx::swizzle_128(token * 128 + projected_run() * 16));
-    };
+    const int read_token = slab_.lane % 8 * 2 + (slab_.lane / 8 + slab_.lane / 4) % 2;
+    const u32 read_at = read_token * 128 + slab_.warp % 2 * 64 + slab_.lane / 16 * 16;
+    const u32 own_box = ptx::shared_address(box(i, slab_.warp / 2));
     float h[kRowTiles][4] = {};
-    // The tokens' products with the even tokens and with the odd ones. Only the diagonals are wanted, but
-    // that is still cheaper than widening every value to square it.
-    float even[4] = {};
-    float odd[4] = {};
+    // All rows' products with the upper rows and with the lower ones. Only the diagonals are wanted, but that
+    // is still cheaper than widening every value to square it.
+    float upper[4] = {};
+    float lower[4] = {};
 #pragma unroll
-    for (int stream = 0; stream < n; ++stream) {
-      const Run x[2] = {run(stream, 2 * g), run(stream, 2 * g + 1)};
+    for (int k = 0; k < 2 * n; ++k) {
+      const uint4 x =
+          ptx::load_matrices(own_box + k / 2 * kStreamBytes + ptx::swizzle_128(read_at + k % 2 * 32));
 #pragma unroll
-      for (int word = 0; word < 4; word += 2) {
-        const auto multiply = [&](float (&sum)[4], const Run& by) {
-          ptx::mma_k16<kConfig.element>(sum, x[0].words + word, x[1].words + word, by.words + word);
-        };
+      for (int term = 0; term < kTerms; ++term) {
 #pragma unroll
-        for (int term = 0; term < kTerms; ++term) {
-#pragma unroll
-          for (int tile = 0; tile < kRowTiles; ++tile) multiply(h[tile], weights_[stream][tile][term]);
-          if (term == 0) multiply(even, x[0]);
+        for (int tile = 0; tile < kRowTiles; ++tile) {
+          ptx::mma_k16<kConfig.element>(h[tile], x, weights_[k / 2][tile][term].words + k % 2 * 2);
         }
-        multiply(odd, x[1]);
       }
+      ptx::mma_k8<kConfig.element>(upper, x.x, x.y, x.x);
+      ptx::mma_k8<kConfig.element>(lower, x.x, x.y, x.y);
+      ptx::mma_k8<kConfig.element>(upper, x.z, x.w, x.z);
+      ptx::mma_k8<kConfig.element>(lower, x.z, x.w, x.w);
     }
 
+    const int g = slab_.lane / 4;
     float* sums = warp_sums(i, slab_.warp);
 #pragma unroll
     for (int tile = 0; tile < kRowTiles; ++tile) {
       Floats<4> sum;
 #pragma unroll
-      for (int k = 0; k < 4; ++k) sum[k] = h[tile][k] * weight_scale_;
+      for (int k = 0; k < 4; ++k) sum[k] = (g < 4 ? h[tile][k] : h[tile][k ^ 2]) * weight_scale_;
       sum.store(sums + tile * 128 + slab_.lane * 4);
     }
-    const Floats<2> squares{{g % 2 == 0 ? even[0] : even[1], g % 2 == 0 ? odd[2] : odd[3]}};
-    if (slab_.lane % 4 == g / 2) squares.store(sums + kRowTiles * 128 + 2 * g);
+    if (slab_.lane % 4 == g / 2) {
+      sums[kRowTiles * 128 + 2 * g + g / 4] = g % 2 == 0 ? upper[0] : upper[1];
+      sums[kRowTiles * 128 + 2 * g + 1 - g / 4] = g % 2 == 0 ? lower[2] : lower[3];
+    }
   }
 
   WW_DEVICE void write_partials(int i) const {

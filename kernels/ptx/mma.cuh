@@ -23,28 +23,47 @@ WW_DEVICE void mma_tf32(float (&sum)[4], float4 a, float2 b) {
 }
 
 // m16n8k8. Each word is the pair k = 2t, 2t + 1: of row g, of row g + 8, and of column g.
-WW_DEVICE void mma_fp16(float (&sum)[4], u32 a_upper, u32 a_lower, u32 b) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(a_upper), "r"(a_lower), "r"(b));
-}
-
-// m16n8k16. Each word is a pair along k, from 2t or from 2t + 8: `upper` of row g, `lower` of row g + 8, and
-// `b` of column g.
 template <Element kType>
-WW_DEVICE void mma_k16(float (&sum)[4], const u32* upper, const u32* lower, const u32* b) {
-#define WW_MMA(type)                                           \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type   \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"     \
-      " {%0, %1, %2, %3};"                                     \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3]) \
-      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(b[0]), "r"(b[1]))
+WW_DEVICE void mma_k8(float (&sum)[4], u32 a_upper, u32 a_lower, u32 b) {
+#define WW_MMA(type)                                             \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type      \
+      ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])   \
+      : "r"(a_upper), "r"(a_lower), "r"(b))
   if constexpr (kType == Element::bf16) {
     WW_MMA("bf16");
   } else {
     WW_MMA("f16");
   }
 #undef WW_MMA
+}
+
+// m16n8k16: the operands of two of those, one after the other.
+template <Element kType>
+WW_DEVICE void mma_k16(float (&sum)[4], uint4 a, const u32* b) {
+#define WW_MMA(type)                                           \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type   \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"     \
+      " {%0, %1, %2, %3};"                                     \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3]) \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b[0]), "r"(b[1]))
+  if constexpr (kType == Element::bf16) {
+    WW_MMA("bf16");
+  } else {
+    WW_MMA("f16");
+  }
+#undef WW_MMA
+}
+
+// Four 8x8 matrices of 16-bit elements. Lane l gives the address of row l % 8 of matrix l / 8, and gets pair
+// t of row g of each.
+WW_DEVICE uint4 load_matrices(u32 address) {
+  uint4 words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(address)
+               : "memory");
+  return words;
 }
 
 // One instruction, good to one unit in the last place.
