@@ -25,13 +25,17 @@ class Attention(nn.Module):
 
     def forward(self, u: Tensor) -> Tensor:
         q, k, v = self.qkv(self.norm(u.float())).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        y: Tensor = self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2))
+        y: Tensor = self.out(
+            F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        )
         return y
 
 
 class FeedForward(nn.Sequential):
     def __init__(self) -> None:
-        super().__init__(nn.LayerNorm(HIDDEN), nn.Linear(HIDDEN, 4 * HIDDEN), nn.GELU(), nn.Linear(4 * HIDDEN, HIDDEN))
+        super().__init__(
+            nn.LayerNorm(HIDDEN), nn.Linear(HIDDEN, 4 * HIDDEN), nn.GELU(), nn.Linear(4 * HIDDEN, HIDDEN)
+        )
 
 
 class Model(nn.Module):
@@ -40,7 +44,9 @@ class Model(nn.Module):
         self.embedding = nn.Embedding(VOCABULARY, HIDDEN)
         self.position = nn.Parameter(torch.randn(2 * LENGTH - 1, HIDDEN))
         sublayers = [kind() for _ in range(LAYERS) for kind in (Attention, FeedForward)]
-        self.sites = nn.Sequential(*(mhc.HyperConnection(sublayer, HIDDEN, STREAMS) for sublayer in sublayers))
+        self.sites = nn.Sequential(
+            *(mhc.HyperConnection(sublayer, HIDDEN, STREAMS) for sublayer in sublayers)
+        )
         self.head = mhc.Head(HIDDEN, STREAMS)
         self.out = nn.Sequential(nn.LayerNorm(HIDDEN), nn.Linear(HIDDEN, VOCABULARY))
 
@@ -59,7 +65,10 @@ def plain_stack(model: Model, embedded: Tensor) -> Tensor:
     def gates(x: Tensor, module: mhc.HyperConnection | mhc.Head, sizes: list[int]) -> list[Tensor]:
         with torch.autocast(x.device.type, enabled=False):
             h = F.rms_norm(x.float().flatten(-2), [STREAMS * HIDDEN], eps=1e-6) @ module.weight.T
-        return [a * part + b for a, part, b in zip(module.alpha, h.split(sizes, -1), module.beta.split(sizes), strict=True)]
+        return [
+            a * part + b
+            for a, part, b in zip(module.alpha, h.split(sizes, -1), module.beta.split(sizes), strict=True)
+        ]
 
     def collapse(x: Tensor, z: Tensor) -> Tensor:
         return ((z.sigmoid() + 1e-6)[..., None] * x).sum(-2).bfloat16()
@@ -72,7 +81,9 @@ def plain_stack(model: Model, embedded: Tensor) -> Tensor:
         for turn in range(39):  # columns first and last
             res = res / (res.sum(turn % 2 - 2, keepdim=True) + 1e-6)
         y = site.sublayer(collapse(x, pre))
-        x = (2 * post.sigmoid()[..., None] * y.unsqueeze(-2) + (res[..., None] * x.unsqueeze(-2)).sum(-3)).bfloat16()
+        x = (
+            2 * post.sigmoid()[..., None] * y.unsqueeze(-2) + (res[..., None] * x.unsqueeze(-2)).sum(-3)
+        ).bfloat16()
     return collapse(x, gates(x, model.head, [STREAMS])[0])
 
 

@@ -28,7 +28,13 @@ INPUTS = {
     "post_mix": "x y post res",
     "step": "x y post res weight alpha beta",
 }
-OUTPUTS = {"project": "pre post logits", "sinkhorn": "res", "pre_mix": "u", "post_mix": "x", "step": "x u post res"}
+OUTPUTS = {
+    "project": "pre post logits",
+    "sinkhorn": "res",
+    "pre_mix": "u",
+    "post_mix": "x",
+    "step": "x u post res",
+}
 DIRECTIONS = ("forward", "backward")
 SHAPES = [(4096, 1, 7168), (4096, 1, 4096), (16384, 1, 7168)]
 SAMPLES = 9
@@ -121,7 +127,9 @@ def skipped(cause: Exception | str) -> Record:
     return {"check": "skipped", "reason": " ".join(text.split())[:200]}
 
 
-def measure_source(title: str, source: Source, shape: Shape, wanted: list[str], timer: Timer, device: str) -> list[Record]:
+def measure_source(
+    title: str, source: Source, shape: Shape, wanted: list[str], timer: Timer, device: str
+) -> list[Record]:
     data = make_inputs(shape, device)
     pairs = {}
     for operation in (name for name in wanted if name in source.operators or name in source.missing):
@@ -132,10 +140,21 @@ def measure_source(title: str, source: Source, shape: Shape, wanted: list[str], 
             pairs[operation] = [skipped(error)] * 2
 
     parts = ["project", "pre_mix", "post_mix"] + ([] if source.project_runs_sinkhorn else ["sinkhorn"])
-    times = [[pairs[name][side].get("p50_us") if name in pairs else None for name in parts] for side in (0, 1)]
+    times = [
+        [pairs[name][side].get("p50_us") if name in pairs else None for name in parts] for side in (0, 1)
+    ]
     lacking = skipped("an operator has no time")
-    pairs["sum"] = [lacking if None in side else {"check": "passed", "p50_us": sum(t or 0 for t in side)} for side in times]
-    common = {"tokens": shape[0] * shape[1], "hidden": shape[2], "streams": STREAMS, "dtype": "bf16", "source": title}
+    pairs["sum"] = [
+        lacking if None in side else {"check": "passed", "p50_us": sum(t or 0 for t in side)}
+        for side in times
+    ]
+    common = {
+        "tokens": shape[0] * shape[1],
+        "hidden": shape[2],
+        "streams": STREAMS,
+        "dtype": "bf16",
+        "source": title,
+    }
     return [
         common | {"operation": operation, "direction": direction} | row
         for operation, pair in pairs.items()
@@ -159,7 +178,9 @@ def kernel_timer(prefix: str, nsys: bool) -> Timer:
             return 0.0
         with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as trace:
             once(label, call)
-        return float(sum(event.device_time_total for event in trace.events() if event.device_type.name == "CUDA"))
+        return float(
+            sum(event.device_time_total for event in trace.events() if event.device_type.name == "CUDA")
+        )
 
     def timer(label: str, call: Callable[[], object]) -> Record:
         low, median, high = statistics.quantiles([sample(label, call) for _ in range(SAMPLES)])
@@ -177,10 +198,17 @@ def parse_shape(text: str) -> Shape:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", nargs="?", type=Path, help="the run folder; without one, times are only printed")
+    parser.add_argument(
+        "run", nargs="?", type=Path, help="the run folder; without one, times are only printed"
+    )
     parser.add_argument("--source", action="append", choices=SOURCES, help="repeatable; default: every peer")
-    parser.add_argument("--shape", action="append", type=parse_shape, metavar="SEQ,BATCH,HIDDEN",
-                        help="repeatable; default: the run's shapes, or else those of `bench mhc`")
+    parser.add_argument(
+        "--shape",
+        action="append",
+        type=parse_shape,
+        metavar="SEQ,BATCH,HIDDEN",
+        help="repeatable; default: the run's shapes, or else those of `bench mhc`",
+    )
     parser.add_argument("--operator", action="append", choices=INPUTS, help="repeatable; default: all")
     parser.add_argument("--nsys", action="store_true", help="leave the timing to Nsight Systems")
     arguments = parser.parse_args()
@@ -200,8 +228,14 @@ def measure_all(key: str, source: Source, arguments: argparse.Namespace) -> Iter
         for shape in arguments.shape or shapes_of(arguments.run):
             label = ",".join(map(str, shape))
             timer = kernel_timer(f"{title} {label}", arguments.nsys)
-            for row in measure_source(title, source, shape, arguments.operator or list(INPUTS), timer, "cuda"):
-                result = f"{row['p50_us']:.1f} us" if "p50_us" in row else f"{row['check']} {row.get('reason', '')}"
+            for row in measure_source(
+                title, source, shape, arguments.operator or list(INPUTS), timer, "cuda"
+            ):
+                result = (
+                    f"{row['p50_us']:.1f} us"
+                    if "p50_us" in row
+                    else f"{row['check']} {row.get('reason', '')}"
+                )
                 print(f"{title:18}{label:16}{row['operation']:10}{row['direction']:10}{result}", flush=True)
                 yield row
 

@@ -1,4 +1,4 @@
-"""Each library's mHC operators behind one interface. Loading one raises ImportError if it is not installed."""
+"""Each library's mHC operators behind one interface. Loading one raises if it is not installed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,7 +32,9 @@ class Source:
 
 
 def _from_module(module: Any, wrap: Callable[[Any], Any] = lambda function: function) -> Source:
-    return Source({name: wrap(getattr(module, name)) for name in ("project", "sinkhorn", "pre_mix", "post_mix")})
+    return Source(
+        {name: wrap(getattr(module, name)) for name in ("project", "sinkhorn", "pre_mix", "post_mix")}
+    )
 
 
 def warpwright() -> Source:
@@ -48,7 +50,9 @@ def pytorch() -> Source:
 
 def compiled() -> Source:
     torch._functorch.config.donated_buffer = False  # so that a backward pass can be run again
-    return _from_module(mhc_plain, lambda f: torch.compile(f, mode="max-autotune-no-cudagraphs", dynamic=False))
+    return _from_module(
+        mhc_plain, lambda f: torch.compile(f, mode="max-autotune-no-cudagraphs", dynamic=False)
+    )
 
 
 def transformer_engine() -> Source:
@@ -100,7 +104,9 @@ def liger() -> Source:
         return tensor.mT if name in ("weight", "res") else tensor
 
     def project(x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor) -> Any:
-        return ops.LigerMHCCoeffsFunction.apply(x, weight, beta, *alpha.unbind(), False, ROUNDS, EPS, EPS, EPS, 2.0)
+        return ops.LigerMHCCoeffsFunction.apply(
+            x, weight, beta, *alpha.unbind(), False, ROUNDS, EPS, EPS, EPS, 2.0
+        )
 
     operators = {
         "project": project,
@@ -114,7 +120,9 @@ class _KernelPair(torch.autograd.Function):
     """For a library that ships both directions and leaves autograd to the caller."""
 
     @staticmethod
-    def forward(ctx: Any, forward: Callable[..., Tensor], backward: Callable[..., Any], *inputs: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, forward: Callable[..., Tensor], backward: Callable[..., Any], *inputs: Tensor
+    ) -> Tensor:
         ctx.kernel = backward
         ctx.save_for_backward(*inputs)
         return forward(*inputs)
@@ -149,7 +157,9 @@ def tile_kernels() -> Source:
     def post_mix(x: Tensor, y: Tensor, post: Tensor, res: Tensor) -> Any:
         return kernels.mhc_post_fwd(y, x, post[..., None], res)
 
-    def post_mix_backward(d_out: Tensor, x: Tensor, y: Tensor, post: Tensor, res: Tensor) -> tuple[Tensor, ...]:
+    def post_mix_backward(
+        d_out: Tensor, x: Tensor, y: Tensor, post: Tensor, res: Tensor
+    ) -> tuple[Tensor, ...]:
         d_y, d_x, d_post, d_res = kernels.mhc_post_bwd(y, x, post[..., None], res, d_out)
         return d_x, d_y, d_post[..., 0], d_res
 

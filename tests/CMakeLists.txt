@@ -20,10 +20,9 @@ warpwright_tests(bench ww_bench)
 warpwright_tests(gemm ww_api)
 warpwright_tests(analyze ww_analyze)
 warpwright_tests(tune ww_api)
+warpwright_tests(mhc ww_api)
 
 # Needs clang, with -fsanitize=fuzzer-no-link among the flags; docs/sources.md has the commands.
 add_executable(fuzz_sources EXCLUDE_FROM_ALL workload/fuzz_target.cpp)
 target_link_libraries(fuzz_sources PRIVATE ww_workload)
 target_link_options(fuzz_sources PRIVATE -fsanitize=fuzzer)
-warpwright_tests(mhc ww_mhc)
-warpwright_tests(mhc ww_api)

@@ -43,8 +43,8 @@ Tensors pointers(const nb::dict& tensors, const MhcProblem& problem, int device)
     const TensorView given = view(value);
     if (given.device != device || given.dtype != mhc::type(problem, tensor) ||
         !is_packed(given, mhc::elements(problem, tensor))) {
-      throw std::invalid_argument(std::string(mhc::name(tensor)) + " does not have the device, type or size of " +
-                                  mhc::describe(problem));
+      throw std::invalid_argument(std::string(mhc::name(tensor)) +
+                                  " does not have the device, type or size of " + mhc::describe(problem));
     }
     mhc::member(all, tensor) = given.data;
   }
@@ -59,7 +59,8 @@ void launch(std::string_view op, nb::handle like, const std::tuple<std::int64_t,
   const auto [tokens, streams, hidden] = sizes;
   const MhcProblem problem = mhc::canonical(
       {mhc::parse_operator(op), d_in.size() > 0, tokens, hidden, streams, first.dtype.value_or(DType::fp32)});
-  const auto plan = cached_plan<MhcPlan, ProblemHash>(problem, plan_options(first.device, "native", settings));
+  const auto plan =
+      cached_plan<MhcPlan, ProblemHash>(problem, plan_options(first.device, "native", settings));
   const MhcArguments arguments{pointers<MhcTensors<const void>>(in, problem, first.device),
                                pointers<MhcTensors<void>>(out, problem, first.device),
                                pointers<MhcTensors<const void>>(d_out, problem, first.device),

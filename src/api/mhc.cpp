@@ -26,7 +26,8 @@ MhcProblem checked(const MhcProblem& problem, const PlanOptions& options) {
 tune::MhcChoice choose(const MhcProblem& problem, const PlanOptions& options) {
   const gpu::Device& device = gpu::device(options.device);
   // A winner may cut a token's sums elsewhere than the winner for another token count does.
-  if (options.batch_invariant || problem.tokens == 0) return {.config = mhc::default_config(problem, device, true)};
+  if (options.batch_invariant || problem.tokens == 0)
+    return {.config = mhc::default_config(problem, device, true)};
   const tune::Store store(default_store_folder());
   try {
     if (options.tune) tune::ensure_mhc_tuned(store, problem, device);
@@ -63,8 +64,8 @@ void MhcPlan::launch(const MhcArguments& arguments, Workspace workspace, Stream 
   const auto address = std::bit_cast<std::uintptr_t>(workspace.data);
   if (workspace_bytes() > 0 && (workspace.bytes < workspace_bytes() || address == 0 || address % 256 != 0)) {
     throw std::invalid_argument(fmt::format("{} needs {} bytes of workspace aligned to 256, and got {} at {}",
-                                            mhc::describe(state_->problem), workspace_bytes(), workspace.bytes,
-                                            workspace.data));
+                                            mhc::describe(state_->problem), workspace_bytes(),
+                                            workspace.bytes, workspace.data));
   }
   const gpu::DeviceScope scope(state_->device);
   state_->runner.launch(arguments, workspace.data, stream);

@@ -15,8 +15,10 @@
 namespace warpwright::bench {
 
 const char* const kMhcMethod =
-    "mHC times are the median of 9 calls, each from a cold L2, and count the time in which a kernel or memset of "
-    "the call was running (CUPTI). Each config is the tuned one, checked against float64 first. The floor is the "
+    "mHC times are the median of 9 calls, each from a cold L2, and count the time in which a kernel or "
+    "memset of "
+    "the call was running (CUPTI). Each config is the tuned one, checked against float64 first. The floor is "
+    "the "
     "least traffic of the streams at the rate of a 512 MiB copy on the same card.";
 
 namespace {
@@ -71,7 +73,8 @@ MhcRow blank_row(const MhcProblem& problem, std::string_view operation) {
           .direction = problem.backward ? "backward" : "forward"};
 }
 
-MhcRow measure(const MhcProblem& given, const tune::Store& store, const gpu::Device& device, const ColdTimer& timer) {
+MhcRow measure(const MhcProblem& given, const tune::Store& store, const gpu::Device& device,
+               const ColdTimer& timer) {
   const MhcProblem problem = mhc::canonical(given);
   MhcRow row = blank_row(given, mhc::name(problem.op));
   mhc::Testbed testbed(problem, device, {.rotate = false}, timer.stream());

@@ -9,7 +9,6 @@
 namespace warpwright::mhc {
 namespace {
 
-
 // Up to here X' stays in the L2 between two launches, and launches cost more than traffic.
 constexpr std::int64_t kDecodeTokens = 128;
 constexpr std::int64_t kMostDecodeTokens = 2048;  // worth timing
@@ -87,7 +86,8 @@ std::optional<std::string> why_unfit(const Config& config, const MhcProblem& pro
 }
 
 Config default_config(const MhcProblem& problem, const gpu::Device& device, bool batch_invariant) {
-  Config config{.threads = problem.backward ? kMostMixThreads : 128, .evict_first = !problem.backward && problem.op == MhcOperator::project};
+  Config config{.threads = problem.backward ? kMostMixThreads : 128,
+                .evict_first = !problem.backward && problem.op == MhcOperator::project};
   if (!projects(problem.op)) return config;
   const bool few = !batch_invariant && problem.tokens <= kDecodeTokens;
   config.decode = few && !problem.backward;

@@ -9,7 +9,7 @@ struct Recipe {
   const char* function;
   const char* header;
   const char* params;
-  int most_threads;  // 0 where the config decides
+  int most_threads;      // 0 where the config decides
   const char* argument;  // {0} is the element, {1} the stream count, and {2} to {5} the rest
 };
 
@@ -63,7 +63,9 @@ gpu::KernelSource KernelSpec::source() const {
   const std::string argument =
       fmt::format(fmt::runtime(how.argument), element_ == Element::bf16 ? "Element::bf16" : "Element::fp16",
                   streams_, rest_[0], rest_[1], rest_[2], rest_[3]);
-  const int threads = how.most_threads > 0 ? how.most_threads : SlabConfig{.mode = static_cast<SlabMode>(rest_[1])}.forward_threads();
+  const int threads = how.most_threads > 0
+                          ? how.most_threads
+                          : SlabConfig{.mode = static_cast<SlabMode>(rest_[1])}.forward_threads();
   // Naming one block an SM lets the compiler spend registers on loads in flight instead of saving them.
   return {fmt::format("mhc_{}", how.function),
           fmt::format("#include \"kernels/mhc/{0}.cuh\"\n"

@@ -80,8 +80,9 @@ std::vector<gpu::KernelSource> Needs::sources() const {
 
 void require_hopper(const gpu::Device& device) {
   if (device.is_hopper()) return;
-  throw std::runtime_error(fmt::format("the mHC kernels need a Hopper GPU (compute capability 9.0), and device {} is {}",
-                                       device.ordinal, device.name));
+  throw std::runtime_error(
+      fmt::format("the mHC kernels need a Hopper GPU (compute capability 9.0), and device {} is {}",
+                  device.ordinal, device.name));
 }
 
 Runner::Runner(const MhcProblem& problem, const Config& config, gpu::Device device)

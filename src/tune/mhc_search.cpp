@@ -30,8 +30,9 @@ Key key_of(const MhcProblem& problem, const gpu::Device& device) {
 }
 
 Json to_json(const Config& config) {
-  return {{"threads", config.threads}, {"evict_first", config.evict_first}, {"boxes", config.boxes},
-          {"stages", config.stages},   {"lag", config.lag},                 {"exchange", config.exchange},
+  return {{"threads", config.threads}, {"evict_first", config.evict_first},
+          {"boxes", config.boxes},     {"stages", config.stages},
+          {"lag", config.lag},         {"exchange", config.exchange},
           {"decode", config.decode}};
 }
 
@@ -47,8 +48,8 @@ struct Winner {
   Json kernels;
 };
 
-std::optional<Winner> winner_in(const Store& store, const std::optional<Record>& record, const MhcProblem& problem,
-                                const gpu::Device& device) {
+std::optional<Winner> winner_in(const Store& store, const std::optional<Record>& record,
+                                const MhcProblem& problem, const gpu::Device& device) {
   if (!record) return std::nullopt;
   std::string why;
   try {
@@ -68,17 +69,19 @@ std::optional<Winner> winner_in(const Store& store, const std::optional<Record>&
 
 MhcChoice choose_mhc(const Store& store, const MhcProblem& problem, const gpu::Device& device) {
   const Key key = key_of(problem, device);
-  if (const auto winner = winner_in(store, store.find(key), problem, device)) return {Origin::hit, winner->config};
+  if (const auto winner = winner_in(store, store.find(key), problem, device))
+    return {Origin::hit, winner->config};
   for (const Record& record : store.neighbours(key)) {
     const auto [fewer, more] = std::minmax(record.key.tokens, problem.tokens);
     if (more > kFurthestNeighbour * fewer) continue;
-    if (const auto winner = winner_in(store, record, problem, device)) return {Origin::neighbour, winner->config};
+    if (const auto winner = winner_in(store, record, problem, device))
+      return {Origin::neighbour, winner->config};
   }
   return {Origin::miss, mhc::default_config(problem, device)};
 }
 
-void put_mhc_winner(const Store& store, const MhcProblem& problem, const gpu::Device& device, const Config& config,
-                    double time_us) {
+void put_mhc_winner(const Store& store, const MhcProblem& problem, const gpu::Device& device,
+                    const Config& config, double time_us) {
   const std::vector<gpu::KernelSource> sources = mhc::Needs(problem, config, device).sources();
   store.put({key_of(problem, device),
              {{"label", mhc::describe(problem)},
@@ -99,7 +102,8 @@ void ensure_mhc_tuned(const Store& store, const MhcProblem& problem, const gpu::
   const gpu::OwnedStream stream = gpu::make_stream();
   mhc::Testbed testbed(problem, device, {}, stream.get());
   const auto entrant = [&](const Config& config) {
-    return Entrant{describe(config, problem), sources(config), [&, config] { return testbed.contender(config); }};
+    return Entrant{describe(config, problem), sources(config),
+                   [&, config] { return testbed.contender(config); }};
   };
   if (stored && !Contest(testbed, stream.get()).enter({entrant(stored->config)}).empty()) {
     put_mhc_winner(store, problem, device, stored->config, stored->time_us);
@@ -112,8 +116,8 @@ void ensure_mhc_tuned(const Store& store, const MhcProblem& problem, const gpu::
   Contest contest(testbed, stream.get());
   std::vector<std::size_t> field = contest.enter(entrants);
   if (field.empty()) {
-    throw std::runtime_error(
-        fmt::format("no candidate can run {}: {}", mhc::describe(problem), contest.standings().front().failure));
+    throw std::runtime_error(fmt::format("no candidate can run {}: {}", mhc::describe(problem),
+                                         contest.standings().front().failure));
   }
   if (field.size() > kFinalists) {
     const std::size_t incumbent = field.front();

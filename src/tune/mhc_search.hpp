@@ -18,8 +18,8 @@ MhcChoice choose_mhc(const Store& store, const MhcProblem& problem, const gpu::D
 void put_mhc_winner(const Store& store, const MhcProblem& problem, const gpu::Device& device,
                     const mhc::Config& config, double time_us);
 
-// Checks and times the candidates, unless the store has a winner. One stored for other sources of the kernels is
-// only checked again.
+// Checks and times the candidates, unless the store has a winner. One stored for other sources of the kernels
+// is only checked again.
 void ensure_mhc_tuned(const Store& store, const MhcProblem& problem, const gpu::Device& device);
 
 }  // namespace warpwright::tune

@@ -64,9 +64,10 @@ TEST(MhcProblem, AStepKeepsFewBytesAToken) { EXPECT_EQ(bytes(kStep, Tensor::save
 
 TEST(MhcConfig, EveryCandidateFitsAndCoversItsProblem) {
   EXPECT_TRUE(rc::check([] {
-    const MhcProblem problem = canonical({*rc::gen::elementOf(std::vector(all_operators().begin(), all_operators().end())),
-                                          *rc::gen::arbitrary<bool>(), *rc::gen::inRange(1, 20000),
-                                          8 * *rc::gen::inRange<std::int64_t>(1, 6000), *rc::gen::element(2, 4, 8)});
+    const MhcProblem problem =
+        canonical({*rc::gen::elementOf(std::vector(all_operators().begin(), all_operators().end())),
+                   *rc::gen::arbitrary<bool>(), *rc::gen::inRange(1, 20000),
+                   8 * *rc::gen::inRange<std::int64_t>(1, 6000), *rc::gen::element(2, 4, 8)});
     gpu::Device device = kH200;
     device.sm_count = *rc::gen::element(16, 114, 132);
     for (const Config& config : candidates(problem, device)) {
@@ -90,9 +91,11 @@ TEST(MhcConfig, DecodingTakesTwoLaunches) {
 
 TEST(MhcStore, ServesWinnersAndTheirNeighbours) {
   const test::TemporaryFolder folder;
-  std::filesystem::copy(test::fixtures_folder() / "mhc-store-v1", folder.path(), std::filesystem::copy_options::recursive);
+  std::filesystem::copy(test::fixtures_folder() / "mhc-store-v1", folder.path(),
+                        std::filesystem::copy_options::recursive);
   const tune::Store store(folder.path());
-  const Config stored{.threads = 128, .evict_first = false, .boxes = 3, .stages = 4, .lag = 3, .exchange = true};
+  const Config stored{
+      .threads = 128, .evict_first = false, .boxes = 3, .stages = 4, .lag = 3, .exchange = true};
   const auto choice = [&](std::int64_t tokens, bool backward = false) {
     const auto [origin, config] = tune::choose_mhc(store, {MhcOperator::step, backward, tokens, 7168}, kH200);
     return std::pair(origin, config == stored);

@@ -23,7 +23,8 @@ TEST_P(MhcReference, BackwardMatchesFiniteDifferences) {
       const double kept = std::exchange(value, value + change);
       double sum = 0;
       for (const auto& [tensor, values] : reference_forward(problem, constants, in)) {
-        if (d_out.contains(tensor)) sum = std::inner_product(values.begin(), values.end(), d_out.at(tensor).begin(), sum);
+        if (d_out.contains(tensor))
+          sum = std::inner_product(values.begin(), values.end(), d_out.at(tensor).begin(), sum);
       }
       value = kept;
       return sum;
@@ -34,7 +35,8 @@ TEST_P(MhcReference, BackwardMatchesFiniteDifferences) {
       // Of the largest weight, every seventh value still visits each row and column.
       for (std::size_t i = 0; i < values.size(); i += values.size() > 200 ? 7 : 1) {
         const double slope = (loss_with(values[i], kStep) - loss_with(values[i], -kStep)) / (2 * kStep);
-        ASSERT_NEAR(gradients.at(tensor)[i], slope, 1e-6) << streams << " streams, " << name(tensor) << "[" << i << "]";
+        ASSERT_NEAR(gradients.at(tensor)[i], slope, 1e-6)
+            << streams << " streams, " << name(tensor) << "[" << i << "]";
       }
     }
   }
@@ -44,7 +46,8 @@ INSTANTIATE_TEST_SUITE_P(, MhcReference, testing::ValuesIn(all_operators().begin
                          [](const auto& info) { return std::string(name(info.param)); });
 
 TEST(MhcConvention, ResWeighsTheRowsStreamIntoTheColumns) {
-  const Values in{{Tensor::x, {1, 10}}, {Tensor::y, {100}}, {Tensor::post, {1, 2}}, {Tensor::res, {0, 1, 0, 0}}};
+  const Values in{
+      {Tensor::x, {1, 10}}, {Tensor::y, {100}}, {Tensor::post, {1, 2}}, {Tensor::res, {0, 1, 0, 0}}};
   const Values out = reference_forward({MhcOperator::post_mix, false, 1, 1, 2}, {}, in);
   EXPECT_EQ(out.at(Tensor::x), (std::vector<double>{100, 201}));
 }
@@ -52,7 +55,8 @@ TEST(MhcConvention, ResWeighsTheRowsStreamIntoTheColumns) {
 TEST(MhcConvention, SinkhornEndsOnAColumnStep) {
   const Values in{{Tensor::logits, {std::log(3.0), 0, 0, 0}}};
   const auto res =
-      reference_forward({MhcOperator::sinkhorn, false, 1, 0, 2}, {.sinkhorn_eps = 0, .iterations = 1}, in).at(Tensor::res);
+      reference_forward({MhcOperator::sinkhorn, false, 1, 0, 2}, {.sinkhorn_eps = 0, .iterations = 1}, in)
+          .at(Tensor::res);
   const std::array expected{0.6, 1.0 / 3, 0.4, 2.0 / 3};
   for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_NEAR(res[i], expected.at(i), 1e-12);
 }

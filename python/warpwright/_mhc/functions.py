@@ -37,7 +37,9 @@ def project(
 
 def sinkhorn(logits: Tensor, iterations: int = 20, *, sinkhorn_eps: float = 1e-6) -> Tensor:
     """`res`, the nearly doubly stochastic matrices that the rounds make of `logits` (..., n, n)."""
-    return call("sinkhorn", {"logits": logits}, {}, Constants(sinkhorn_eps=sinkhorn_eps, iterations=iterations))[0]
+    return call(
+        "sinkhorn", {"logits": logits}, {}, Constants(sinkhorn_eps=sinkhorn_eps, iterations=iterations)
+    )[0]
 
 
 def pre_mix(x: Tensor, pre: Tensor) -> Tensor:
@@ -106,7 +108,16 @@ def delayed_step(
     """
     x, u, pre, post, res = call(
         "delayed_step",
-        {"x": x, "y": y, "pre": pre, "post": post, "res": res, "weight": weight, "alpha": alpha, "beta": beta},
+        {
+            "x": x,
+            "y": y,
+            "pre": pre,
+            "post": post,
+            "res": res,
+            "weight": weight,
+            "alpha": alpha,
+            "beta": beta,
+        },
         {"norm_weight": norm_weight, "bias": bias},
         Constants(norm_eps, pre_eps, sinkhorn_eps, post_multiplier, iterations),
     )
@@ -128,6 +139,8 @@ def head(
     norm_eps: float = 1e-6,
     pre_eps: float = 1e-6,
 ) -> Tensor:
-    """Collapses the last streams by pre gates alone. `weight` is (n, n * hidden), `alpha` (1,), `beta` (n,)."""
+    """Collapses the last streams by pre gates. `weight` is (n, n * hidden), `alpha` (1,), `beta` (n,)."""
     tensors = {"x": x, "weight": weight, "alpha": alpha, "beta": beta}
-    return call("head", tensors, {"norm_weight": norm_weight}, Constants(norm_eps=norm_eps, pre_eps=pre_eps))[0]
+    return call("head", tensors, {"norm_weight": norm_weight}, Constants(norm_eps=norm_eps, pre_eps=pre_eps))[
+        0
+    ]

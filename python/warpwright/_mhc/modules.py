@@ -119,7 +119,9 @@ class HyperConnection(_Projection):
         elif (pre is not None) != self._delayed:
             raise ValueError("the sites of one stack must all be delayed, or none of them")
         elif pre is not None:
-            x, u, pre, post, res = functions.delayed_step(x, y, pre, post, res, *parameters, **gating, **rounds)
+            x, u, pre, post, res = functions.delayed_step(
+                x, y, pre, post, res, *parameters, **gating, **rounds
+            )
         else:
             x, u, post, res = functions.step(x, y, post, res, *parameters, **gating, **rounds)
         y = self.sublayer(u, *args, **kwargs)
@@ -131,7 +133,9 @@ class HyperConnection(_Projection):
 class Head(_Projection):
     """Collapses the last streams, or a `Carry`, into (..., hidden)."""
 
-    def __init__(self, hidden: int, streams: int = 4, *, norm_eps: float = 1e-6, pre_eps: float = 1e-6) -> None:
+    def __init__(
+        self, hidden: int, streams: int = 4, *, norm_eps: float = 1e-6, pre_eps: float = 1e-6
+    ) -> None:
         super().__init__(hidden, streams, streams, 1, Constants(norm_eps=norm_eps, pre_eps=pre_eps))
 
     def forward(self, streams: Tensor | Carry) -> Tensor:

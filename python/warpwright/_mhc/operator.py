@@ -16,7 +16,11 @@ _ALIGNMENT = 16
 
 
 def call(
-    op: str, given: dict[str, Tensor], optional: dict[str, Tensor | None], constants: Constants, streams: int = 0
+    op: str,
+    given: dict[str, Tensor],
+    optional: dict[str, Tensor | None],
+    constants: Constants,
+    streams: int = 0,
 ) -> tuple[Tensor, ...]:
     """Checks the arguments and runs the operator. Only `expand` needs to be told `streams`."""
     tensors = given | {name: tensor for name, tensor in optional.items() if tensor is not None}
@@ -31,7 +35,13 @@ def call(
         streams = shapes.count_streams(op, *next(iter(tensors.items())))
     shapes.check_tensors(op, tensors, streams)
 
-    plan = (op, " ".join(tensors), streams, [float(number) for number in constants[:-1]], constants.iterations)
+    plan = (
+        op,
+        " ".join(tensors),
+        streams,
+        [float(number) for number in constants[:-1]],
+        constants.iterations,
+    )
     inputs = list(tensors.values())
     if needs_gradient(*inputs):
         outputs: tuple[Tensor, ...] = _Differentiable.apply(plan, *inputs)  # type: ignore[no-untyped-call]
@@ -88,7 +98,9 @@ def _packed(names: Sequence[str], tensors: Sequence[Tensor]) -> dict[str, Tensor
 def _launch(op: str, first: Tensor, streams: int, groups: list[dict[str, Tensor]], constants: Any) -> None:
     sizes = (math.prod(shapes.token_shape(op, first)), streams, first.shape[-1])
     inputs, outputs, upstream, gradients = groups
-    _core.mhc_launch(op, first, sizes, inputs, outputs, upstream, gradients, constants, _settings.current(first))
+    _core.mhc_launch(
+        op, first, sizes, inputs, outputs, upstream, gradients, constants, _settings.current(first)
+    )
 
 
 def _new_outputs(inputs: list[Tensor], op: str, _names: str, streams: int, *_constants: Any) -> list[Tensor]:

@@ -86,7 +86,9 @@ def count_streams(op: str, name: str, first: Tensor) -> int:
     if first.dim() < 2 or first.shape[-2] not in STREAM_COUNTS:
         last = first.dim() >= 2 and op != "sinkhorn" and first.shape[-1] in STREAM_COUNTS
         advice = "; its streams seem to come last, so transpose it" if last else ""
-        raise ValueError(f"{name} has shape {tuple(first.shape)}, but must be {layout} with n 2, 4 or 8{advice}")
+        raise ValueError(
+            f"{name} has shape {tuple(first.shape)}, but must be {layout} with n 2, 4 or 8{advice}"
+        )
     return int(first.shape[-2])
 
 
