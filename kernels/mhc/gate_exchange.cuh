@@ -37,30 +37,25 @@ class GateCollector {
   explicit WW_DEVICE GateCollector(const SlabForwardParams& params)
       : params_(params), alpha_(params.alpha[0]), beta_(params.beta[threadIdx.x % kLanes / kLanesPerGate]) {}
 
-  // Starts the reads without waiting for them, so that other work can cover the trip to the L2.
-  WW_DEVICE void request(i64 token) {
-#pragma unroll
-    for (int k = 0; k < kHeld; ++k) read(token, k, held_[k]);
-  }
-
-  // The pre gates of the token last requested. Every block adds in the same order and gets the same bits.
-  WW_DEVICE Floats<n> collect(i64 token) {
+  // Waits for a token's sums and gives its pre gates. Every block adds in the same order and gets the same
+  // bits. `meanwhile` runs once the first reads are under way, so that its own, slower ones do not hold them
+  // up.
+  template <class Function>
+  WW_DEVICE Floats<n> collect(int token, Function meanwhile) const {
     float sums[n + 1] = {};
-    const auto add = [&](int k, float (&words)[n + 1]) {
+    for (u32 first = 0; first < gridDim.x; first += kHeld * kLanes) {
+      float words[kHeld][n + 1];
+      read(token, first, words);
+      if (first == 0) meanwhile();
+      // The whole warp polls together: lanes that left the loop one by one would stay apart, at twice the
+      // cost.
       ptx::spin_until([&] {
-        if (arrived(words)) return true;
-        read(token, k, words);
+        if (__all_sync(kAllLanes, arrived(words))) return true;
+        read(token, first, words);
         return false;
       });
 #pragma unroll
-      for (int i = 0; i <= n; ++i) sums[i] += words[i];
-    };
-#pragma unroll
-    for (int k = 0; k < kHeld; ++k) add(k, held_[k]);
-#pragma unroll 1
-    for (int k = kHeld; k * kLanes < gridDim.x; ++k) {
-      read(token, k, held_[0]);
-      add(k, held_[0]);
+      for (int k = 0; k < kHeld * (n + 1); ++k) sums[k % (n + 1)] += words[k / (n + 1)][k % (n + 1)];
     }
 
     const float width = static_cast<float>(n) * params_.in.columns;
@@ -82,27 +77,30 @@ class GateCollector {
   static constexpr int kHeld = 2;
   static constexpr u32 kUnwritten = 0xffffffff;
 
-  WW_DEVICE void read(i64 token, int k, float (&words)[n + 1]) const {
-    const u32 slab = k * kLanes + threadIdx.x % kLanes;
+  WW_DEVICE void read(int token, u32 first, float (&words)[kHeld][n + 1]) const {
 #pragma unroll
-    for (int i = 0; i <= n; ++i) words[i] = 0.0F;
-    if (slab >= gridDim.x) return;
-    const i64 entry = token * gridDim.x + slab;
-    ptx::load_relaxed<n>(params_.shared_h + entry * n, words);
-    ptx::load_relaxed<1>(params_.shared_squares + entry, words + n);
+    for (int k = 0; k < kHeld; ++k) {
+      const u32 slab = first + k * kLanes + threadIdx.x % kLanes;
+#pragma unroll
+      for (int i = 0; i <= n; ++i) words[k][i] = 0.0F;
+      if (slab >= gridDim.x) continue;
+      const u64 entry = u64{static_cast<u32>(token)} * gridDim.x + slab;
+      ptx::load_relaxed<n>(params_.shared_h + entry * n, words[k]);
+      ptx::load_relaxed<1>(params_.shared_squares + entry, words[k] + n);
+    }
   }
 
-  static WW_DEVICE bool arrived(const float (&words)[n + 1]) {
+  static WW_DEVICE bool arrived(const float (&words)[kHeld][n + 1]) {
     u32 highest = 0;
 #pragma unroll
-    for (int i = 0; i <= n; ++i) highest = greater(highest, __float_as_uint(words[i]));
+    for (int k = 0; k < kHeld * (n + 1); ++k)
+      highest = greater(highest, __float_as_uint(words[k / (n + 1)][k % (n + 1)]));
     return highest != kUnwritten;
   }
 
   const SlabForwardParams& params_;
   float alpha_;
   float beta_;
-  float held_[kHeld][n + 1];
 };
 
 }  // namespace warpwright::mhc

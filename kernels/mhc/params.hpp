@@ -126,7 +126,7 @@ constexpr int kMostBoxes = 4;
 constexpr int kForwardTokens = 16;
 constexpr int kBackwardTokens = 8;
 constexpr int kMostStages = 8;
-constexpr int kBarrierBytes = 2 * 8 * kMostStages;
+constexpr int kBarrierBytes = 3 * 8 * kMostStages;
 
 enum class SlabMode : u8 {
   project,

@@ -13,11 +13,17 @@
 
 namespace warpwright::mhc {
 
+enum class Event : u8 {
+  loaded,     // the tile's boxes have landed
+  rewritten,  // its outputs have replaced its inputs
+  released,   // the fused forward step has finished with the tile `lag` before it
+};
+
 // The four warps from kFirstMover on move one box each.
 template <SlabConfig kConfig, int kTileTokens, int kFirstMover>
 struct Slab {
   const SlabInputs& in;
-  u32 barriers;  // two for each stage: its boxes have landed; the warps that rewrite it are done
+  u32 barriers;  // one for each stage and Event
   // Broadcast, so that the compiler knows it for uniform.
   int warp = __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / 32), 0);
   int lane = threadIdx.x % 32;
@@ -39,21 +45,22 @@ struct Slab {
 
   static WW_DEVICE u32 stage(u32 i) { return i % kConfig.stages; }
   static WW_DEVICE u32 parity(u32 i) { return i / kConfig.stages % 2; }
-  WW_DEVICE u32 loaded(int i) const { return barriers + 8 * stage(i); }
-  WW_DEVICE u32 rewritten(int i) const { return loaded(i) + 8 * kMostStages; }
-  WW_DEVICE void wait_until_loaded(int i) const { ptx::mbarrier_wait(loaded(i), parity(i)); }
-  WW_DEVICE void wait_until_rewritten(int i) const { ptx::mbarrier_wait(rewritten(i), parity(i)); }
+  WW_DEVICE u32 barrier(Event event, int i) const {
+    return barriers + 8 * (static_cast<int>(event) * kMostStages + stage(i));
+  }
+  WW_DEVICE void wait(Event event, int i) const { ptx::mbarrier_wait(barrier(event, i), parity(i)); }
 
-  // For a whole warp, whose lanes have each fenced their stores for the copy engine.
-  WW_DEVICE void mark_rewritten(int i) const {
+  // For a whole warp. Its lanes have each fenced their stores for the copy engine.
+  WW_DEVICE void mark(Event event, int i) const {
     __syncwarp();
-    if (lane == 0) ptx::mbarrier_arrive(rewritten(i));
+    if (lane == 0) ptx::mbarrier_arrive(barrier(event, i));
   }
 
-  WW_DEVICE void init_barriers(int rewriting_warps) const {
+  WW_DEVICE void init_barriers(int marking_warps) const {
     if (threadIdx.x < kConfig.stages) {
-      ptx::mbarrier_init(loaded(threadIdx.x), boxes);
-      ptx::mbarrier_init(rewritten(threadIdx.x), rewriting_warps);
+      ptx::mbarrier_init(barrier(Event::loaded, threadIdx.x), boxes);
+      ptx::mbarrier_init(barrier(Event::rewritten, threadIdx.x), marking_warps);
+      ptx::mbarrier_init(barrier(Event::released, threadIdx.x), marking_warps);
       ptx::fence_mbarrier_init();
     }
     __syncthreads();

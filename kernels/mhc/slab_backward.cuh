@@ -61,11 +61,11 @@ class SlabBackward {
     pack_weights();
     if constexpr (kMixes) bias_ = slab_.template load_bias<4>(column());
     for (int i = 0; i < slab_.tiles; ++i) {
-      slab_.wait_until_loaded(i);
+      slab_.wait(Event::loaded, i);
       compute(i);
       // The copy engine reads dX and dy next and would not otherwise see ordinary stores.
       ptx::fence_proxy_async();
-      slab_.mark_rewritten(i);
+      slab_.mark(Event::rewritten, i);
     }
     write_weight_gradient();
   }
@@ -78,7 +78,7 @@ class SlabBackward {
     // A warp that nobody waits for could fall a whole phase behind.
     if (!kMixes && !slab_.has_box()) return;
     for (int i = 0; i < slab_.tiles; ++i) {
-      slab_.wait_until_rewritten(i);
+      slab_.wait(Event::rewritten, i);
       if (slab_.has_box() && ptx::elect_one()) store(i);
       if constexpr (kMixes) {
         write_token_sums(i);
@@ -119,7 +119,7 @@ class SlabBackward {
 
   WW_DEVICE void load(int i) const {
     if (i >= slab_.tiles) return;
-    const u32 barrier = slab_.loaded(i);
+    const u32 barrier = slab_.barrier(Event::loaded, i);
     const auto fetch = [&](const TensorMap& map, int row) {
       const u32 to = ptx::shared_address(box(i, slab_.moved_box()) + row * kRowBytes);
       ptx::tma_load(to, &map, slab_.origin(i), barrier, params_.in.load_policy);

@@ -21,6 +21,7 @@ class SlabForward {
   static constexpr bool kMixes = kConfig.mixes();
   static constexpr int kWarps = kProductThreads / 32;
   static constexpr int kTerms = kConfig.element == Element::bf16 ? 2 : 1;
+  static constexpr int kGatesAhead = 3;  // tiles
   static constexpr int kStreamBytes = kForwardTokens * 128;
   static constexpr int kBoxBytes = kConfig.forward_box_bytes();
   static constexpr int kStageBytes = kMostBoxes * kBoxBytes;
@@ -65,9 +66,9 @@ class SlabForward {
     if (slab_.computes()) pack_weights();
     for (int i = 0; i < slab_.tiles; ++i) {
       if constexpr (kMixes) {
-        slab_.wait_until_rewritten(i);
+        slab_.wait(Event::rewritten, i);
       } else {
-        slab_.wait_until_loaded(i);
+        slab_.wait(Event::loaded, i);
       }
       project(i);
       meet();
@@ -83,10 +84,12 @@ class SlabForward {
   WW_DEVICE void serve(int i) const {
     if (slab_.has_box() && ptx::elect_one()) {
       if constexpr (kMixes) {
+        // Waiting first also keeps the burst of stores out of the way of the exchange.
+        if constexpr (kConfig.mode == SlabMode::step) slab_.wait(Event::released, i);
+        ptx::tma_store_wait_read<kConfig.lag - 1>();
+        if (i >= kConfig.lag) load(i - kConfig.lag + kConfig.stages);
         ptx::tma_store(&params_.x_out, slab_.origin(i), ptx::shared_address(box(i, slab_.moved_box())));
         ptx::tma_store_commit();
-        ptx::tma_store_wait_read<kConfig.lag>();
-        if (i >= kConfig.lag) load(i - kConfig.lag + kConfig.stages);
       } else {
         load(i + kConfig.stages);
       }
@@ -97,15 +100,18 @@ class SlabForward {
   WW_DEVICE void mix_tiles() {
     fetch_gates(0);
     if constexpr (kConfig.mode == SlabMode::step) {
-      GateCollector<n> collector(params_);
+      const GateCollector<n> collector(params_);
       for (int i = 0; i < slab_.tiles + kConfig.lag; ++i) {
-        const int behind = i - kConfig.lag;
-        if (behind >= 0) collector.request(mixed_token(behind));
-        if (i < slab_.tiles) post_mix(i);
-        fetch_gates(i + 1);
-        if (behind >= 0) pre_mix(behind, collector.collect(mixed_token(behind)));
-        // This also gives up the stage of the tile behind.
-        if (i < slab_.tiles) slab_.mark_rewritten(i);
+        if (i < slab_.tiles) {
+          post_mix(i);
+          slab_.mark(Event::rewritten, i);
+        }
+        if (const int behind = i - kConfig.lag; behind >= 0) {
+          pre_mix(behind, collector.collect(mixed_token(behind), [&] { fetch_gates(i + 1); }));
+        } else {
+          fetch_gates(i + 1);
+        }
+        if (i < slab_.tiles) slab_.mark(Event::released, i);
       }
     } else {
       for (int i = 0; i < slab_.tiles; ++i) {
@@ -113,7 +119,7 @@ class SlabForward {
         const Floats<kGates> pre = given_pre_;
         fetch_gates(i + 1);
         if constexpr (kConfig.mode == SlabMode::delayed) pre_mix(i, pre);
-        slab_.mark_rewritten(i);
+        slab_.mark(Event::rewritten, i);
       }
     }
   }
@@ -137,10 +143,10 @@ class SlabForward {
   WW_DEVICE void load(int i) const {
     if (i >= slab_.tiles) return;
     const u32 to = ptx::shared_address(box(i, slab_.moved_box()));
-    ptx::mbarrier_arrive_expect(slab_.loaded(i), kBoxBytes);
-    ptx::tma_load(to, &params_.x, slab_.origin(i), slab_.loaded(i), params_.in.load_policy);
+    ptx::mbarrier_arrive_expect(slab_.barrier(Event::loaded, i), kBoxBytes);
+    ptx::tma_load(to, &params_.x, slab_.origin(i), slab_.barrier(Event::loaded, i), params_.in.load_policy);
     if constexpr (kMixes) {
-      ptx::tma_load(to + n * kStreamBytes, &params_.y, slab_.origin(i), slab_.loaded(i),
+      ptx::tma_load(to + n * kStreamBytes, &params_.y, slab_.origin(i), slab_.barrier(Event::loaded, i),
                     params_.in.load_policy);
     }
   }
@@ -162,10 +168,15 @@ class SlabForward {
     const i64 token = lesser(mixed_token(i), params_.in.tokens - 1);
     mix_ = PostMix<kGates>::at(params_.post, params_.res, token);
     if constexpr (kConfig.mode == SlabMode::delayed) given_pre_ = Floats<n>::at(params_.pre + token * n);
+    // Behind the streams' traffic, a read from memory takes longer than a tile.
+    const i64 later = lesser(mixed_token(i + kGatesAhead), params_.in.tokens - 1);
+    ptx::prefetch_into_l2(params_.post + later * n);
+    ptx::prefetch_into_l2(params_.res + later * n * n);
+    if constexpr (kConfig.mode == SlabMode::delayed) ptx::prefetch_into_l2(params_.pre + later * n);
   }
 
   WW_DEVICE void post_mix(int i) const {
-    slab_.wait_until_loaded(i);
+    slab_.wait(Event::loaded, i);
 #pragma unroll
     for (int turn = 0; turn < 2; ++turn) {
       if (mixed_box(turn) >= slab_.boxes) continue;

@@ -15,6 +15,10 @@ WW_DEVICE uint4 load_streaming(const void* from, u64 policy) {
   return value;
 }
 
+WW_DEVICE void prefetch_into_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Relaxed accesses meet in the L2, so other blocks see them. Each 32-bit word is atomic; nothing is ordered.
 WW_DEVICE void store_relaxed(float* to, float value) {
   asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(to), "f"(value) : "memory");

@@ -10,7 +10,7 @@ namespace warpwright::mhc {
 namespace {
 
 // Up to here X' stays in the L2 between two launches, and launches cost more than traffic.
-constexpr std::int64_t kDecodeTokens = 128;
+constexpr std::int64_t kDecodeTokens = 512;
 constexpr std::int64_t kMostDecodeTokens = 2048;  // worth timing
 
 SlabMode slab_mode(const MhcProblem& problem, const Config& config) {
@@ -128,7 +128,7 @@ std::vector<Config> candidates(const MhcProblem& problem, const gpu::Device& dev
   vary(short_call ? std::vector{1, 2, 3, 4} : std::vector{3},
        [](Config& config, int boxes) { config.boxes = boxes; });
   if (may_exchange(problem)) {
-    vary({0, 2, 3}, [&](Config& config, int lag) {
+    vary({0, 1, 2, 3}, [&](Config& config, int lag) {
       config.exchange = lag > 0;
       config.lag = std::max(lag, 1);
       config.decode = short_call && !config.exchange;
