@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -62,7 +63,7 @@ def transformer_engine() -> Source:
         if name in ("x", "out.x"):
             return tensor.mT
         if name == "weight":
-            return tensor.unflatten(1, (STREAMS, -1)).mT.flatten(1)
+            return torch.unflatten(tensor, 1, (STREAMS, -1)).mT.flatten(1)
         return tensor[None] if name == "beta" else tensor
 
     def project(x: Tensor, weight: Tensor, alpha: Tensor, beta: Tensor) -> Any:
@@ -164,9 +165,9 @@ def tile_kernels() -> Source:
         return d_x, d_y, d_post[..., 0], d_res
 
     operators: dict[str, Callable[..., Any]] = {
-        "sinkhorn": lambda *inputs: _KernelPair.apply(sinkhorn, sinkhorn_backward, *inputs),
-        "pre_mix": lambda *inputs: _KernelPair.apply(pre_mix, pre_mix_backward, *inputs),
-        "post_mix": lambda *inputs: _KernelPair.apply(post_mix, post_mix_backward, *inputs),
+        "sinkhorn": partial(_KernelPair.apply, sinkhorn, sinkhorn_backward),
+        "pre_mix": partial(_KernelPair.apply, pre_mix, pre_mix_backward),
+        "post_mix": partial(_KernelPair.apply, post_mix, post_mix_backward),
     }
     return Source(operators, missing={"project": "it leaves the product to another library"})
 

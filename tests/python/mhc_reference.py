@@ -92,7 +92,7 @@ def host_launch(op, like, sizes, inputs, outputs, upstream, gradients, constants
         return exact(op, like.dtype, **dict(zip(inputs, tensors, strict=True)), **options)
 
     wide = list(widened(inputs).values())
-    with torch.enable_grad():
+    with torch.set_grad_enabled(bool(gradients)):
         results = run(*wide)
         if gradients:
             results = torch.autograd.grad(results, wide, [tensor.double() for tensor in upstream.values()])

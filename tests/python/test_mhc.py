@@ -199,10 +199,8 @@ def test_a_stack_traces_into_one_graph(place):
         return sites(mhc.Carry(x)).finish()
 
     compiled = torch.compile(run, fullgraph=True, backend="aot_eager")
-    if place == "cpu":  # the stand-in needs autograd, which is off inside an operator
-        with torch.no_grad():
-            assert torch.equal(compiled(x), run(x))
-    else:
+    assert torch.equal(compiled(x), run(x))
+    if place == "cuda":  # the stand-in's backward needs autograd, which is off inside an operator
         assert torch.equal(*(torch.autograd.grad(f(x).square().sum(), x)[0] for f in (compiled, run)))
 
 

@@ -108,22 +108,22 @@ class HyperConnection(_Projection):
 
     def _advance(self, carry: Carry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Carry:
         x, y, pre, post, res = carry
-        parameters = self._float_parameters()
+        weight, alpha, beta = self._float_parameters()
         norm_eps, pre_eps, sinkhorn_eps, multiplier, iterations = self._constants
         gating: dict[str, Any] = {"norm_eps": norm_eps, "pre_eps": pre_eps, "post_multiplier": multiplier}
         rounds: dict[str, Any] = {"sinkhorn_eps": sinkhorn_eps, "iterations": iterations}
         if y is None or post is None or res is None:
-            pre, post, logits = functions.project(x, *parameters, **gating)
+            pre, post, logits = functions.project(x, weight, alpha, beta, **gating)
             res = functions.sinkhorn(logits, **rounds)
             u = x[..., 0, :] if self._delayed else functions.pre_mix(x, pre)
         elif (pre is not None) != self._delayed:
             raise ValueError("the sites of one stack must all be delayed, or none of them")
         elif pre is not None:
             x, u, pre, post, res = functions.delayed_step(
-                x, y, pre, post, res, *parameters, **gating, **rounds
+                x, y, pre, post, res, weight, alpha, beta, **gating, **rounds
             )
         else:
-            x, u, post, res = functions.step(x, y, post, res, *parameters, **gating, **rounds)
+            x, u, post, res = functions.step(x, y, post, res, weight, alpha, beta, **gating, **rounds)
         y = self.sublayer(u, *args, **kwargs)
         if not isinstance(y, Tensor):
             raise ValueError(f"the sublayer must return a tensor, not {type(y).__name__}")
