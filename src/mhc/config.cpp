@@ -32,10 +32,14 @@ bool streams_tokens(const MhcProblem& problem) {
   return !is_step(problem.op) || !can_fuse(problem) || (problem.op == MhcOperator::step && problem.backward);
 }
 
-Config with_deepest_ring(Config config, const MhcProblem& problem, const gpu::Device& device) {
-  config.stages = kMostStages;
-  while (config.stages > 2 && slab_launch(problem, config, device).smem_bytes > device.smem_bytes)
-    --config.stages;
+// More loads in flight than cover the latency only scatter the memory's accesses, and are slower. These sizes were
+// the fastest on an H200.
+Config with_usual_ring(Config config, const MhcProblem& problem, const gpu::Device& device) {
+  const SlabConfig kernel = slab_launch(problem, config, device).kernel;
+  const int projection_bytes = problem.backward ? 64 << 10 : 96 << 10;
+  const int ring_bytes = kernel.mixes() ? 160 << 10 : projection_bytes;
+  const int box_bytes = problem.backward ? kernel.backward_box_bytes() : kernel.forward_box_bytes();
+  config.stages = std::clamp(ring_bytes / (kMostBoxes * box_bytes), 3, kMostStages);
   return config;
 }
 
@@ -102,7 +106,7 @@ Config default_config(const MhcProblem& problem, const gpu::Device& device, bool
     if (launch.slabs * launch.tiles > device.sm_count) break;
     config = narrower;
   }
-  return with_deepest_ring(config, problem, device);
+  return with_usual_ring(config, problem, device);
 }
 
 std::vector<Config> candidates(const MhcProblem& problem, const gpu::Device& device) {
@@ -128,7 +132,7 @@ std::vector<Config> candidates(const MhcProblem& problem, const gpu::Device& dev
   vary(short_call ? std::vector{1, 2, 3, 4} : std::vector{3},
        [](Config& config, int boxes) { config.boxes = boxes; });
   if (may_exchange(problem)) {
-    vary({0, 1, 2, 3}, [&](Config& config, int lag) {
+    vary({0, 2, 3}, [&](Config& config, int lag) {
       config.exchange = lag > 0;
       config.lag = std::max(lag, 1);
       config.decode = short_call && !config.exchange;
@@ -136,8 +140,7 @@ std::vector<Config> candidates(const MhcProblem& problem, const gpu::Device& dev
   } else if (short_call && !problem.backward) {
     vary({0, 1}, [](Config& config, int decode) { config.decode = decode == 1; });
   }
-  if (!short_call)
-    vary({1}, [](Config& config, int fewer) { config.stages -= config.stages > 5 ? 2 * fewer : fewer; });
+  if (!short_call) vary({-1, 1}, [](Config& config, int more) { config.stages += more; });
   return found;
 }
 

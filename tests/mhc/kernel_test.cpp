@@ -28,14 +28,14 @@ class MhcKernel : public test::OnHopper, public testing::WithParamInterface<MhcO
 };
 
 TEST_P(MhcKernel, TakesSmallAndOddTokenCounts) {
-  for (const std::int64_t tokens : {1, 3, 17, 100, 129, 1001}) expect_right(tokens, 328, 4, DType::bf16);
+  for (const std::int64_t tokens : {1, 3, 17, 100, 513, 1001}) expect_right(tokens, 328, 4, DType::bf16);
 }
 
 TEST_P(MhcKernel, TakesAnyHiddenSize) {
   for (const std::int64_t hidden : {8, 64, 2880, 4096, 7168}) expect_right(777, hidden, 4, DType::bf16);
 }
 
-TEST_P(MhcKernel, TakesMoreSlabsThanTheGpuHasSms) { expect_right(150, 34000, 2, DType::bf16); }
+TEST_P(MhcKernel, TakesMoreSlabsThanTheGpuHasSms) { expect_right(520, 34000, 2, DType::bf16); }
 
 TEST_P(MhcKernel, TakesTwoFourAndEightStreamsWithTheOptionalTensors) {
   for (const int streams : {2, 4, 8}) {
@@ -46,7 +46,7 @@ TEST_P(MhcKernel, TakesTwoFourAndEightStreamsWithTheOptionalTensors) {
 
 TEST_P(MhcKernel, TakesFp16) {
   for (const int streams : {2, 4, 8}) {
-    for (const std::int64_t tokens : {5, 301})
+    for (const std::int64_t tokens : {5, 601})
       expect_right(tokens, 520, streams, DType::fp16, {.with_optional = true});
   }
 }
@@ -55,7 +55,7 @@ TEST_P(MhcKernel, FollowsTheConstants) {
   // 60 rounds are more than Sinkhorn's backward pass remembers at once.
   for (const int iterations : {1, 2, 60}) {
     const MhcConstants constants{0.3F, 0.1F, 0.01F, 1.5F, iterations};
-    expect_right(200, 72, 4, DType::bf16, {.constants = constants});
+    expect_right(600, 72, 4, DType::bf16, {.constants = constants});
   }
 }
 

@@ -63,7 +63,7 @@ def assert_matches_float64(op, tensors, **options):
         ((), 8, 4, torch.bfloat16),
         ((3,), 72, 8, torch.bfloat16),
         ((4, 25), 64, 2, torch.float16),
-        ((333,), 328, 4, torch.bfloat16),
+        ((555,), 328, 4, torch.bfloat16),
     ],
 )
 def test_outputs_and_gradients_match_float64(place, op, tokens, hidden, streams, dtype):
