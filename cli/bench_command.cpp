@@ -10,12 +10,14 @@
 #include "report/run_folder.hpp"
 #include "report/run_report.hpp"
 #include "shape_flags.hpp"
+#include "sizes_flag.hpp"
 
 namespace warpwright::cli {
 namespace {
 
 struct BenchFlags {
   bench::Request request;
+  std::vector<std::string> mhc_shapes;
   std::optional<std::string> timer;
   std::string runs_folder = "runs";
   std::optional<std::string> replay_file;
@@ -38,6 +40,8 @@ void run_bench(const BenchFlags& flags) {
   request.runs_folder = flags.runs_folder;
   request.command = command_line();
   if (flags.timer) request.timer = bench::parse_timer(*flags.timer);
+  for (const std::string& shape : flags.mhc_shapes)
+    request.mhc_shapes.push_back(parse_flag_sizes<2>("--shape", shape, "4096x7168"));
   const bench::Plan plan = bench::make_plan(request);
   if (flags.dry_run) return fmt::print("{}", bench::dry_run(request, plan, flags.json));
   bench::run_plan(request, plan);
@@ -55,7 +59,7 @@ void add_bench(CLI::App& app) {
   const auto add_list = [&](const char* flag, auto& values, const char* help) {
     return command.add_option(flag, values, help)->delimiter(',')->allow_extra_args(false);
   };
-  command.add_option("SOURCE", request.sources, "h200-matmul-autotune, or sources as for `shapes`");
+  command.add_option("SOURCE", request.sources, "h200-matmul-autotune, mhc, or sources as for `shapes`");
   command.add_option("--run-id", request.run_id, "The run folder's name; by default the time");
   command.add_option("--runs-dir", flags->runs_folder, "Where run folders go")
       ->type_name("FOLDER")
@@ -72,6 +76,8 @@ void add_bench(CLI::App& app) {
   command.add_flag("--with-profiling", request.profiling,
                    "Then read the winners' counters with Nsight Compute");
   add_shape_flags(command, request.shape_options);
+  add_list("--shape", flags->mhc_shapes, "For the mhc suite, in place of its own")
+      ->type_name("TOKENSxHIDDEN,...");
   command.add_option("--device", request.device, "The GPU's number")->capture_default_str();
   command.add_flag("--dry-run", flags->dry_run, "List what would run; needs no GPU");
   command.add_flag("--json", flags->json, "Print one JSON object");

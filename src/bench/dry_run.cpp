@@ -48,6 +48,11 @@ std::string dry_run(const Request& request, const Plan& plan, bool as_json) {
     }
     text += '\n';
   }
+  for (const auto& [tokens, hidden] : plan.mhc_shapes) {
+    text += fmt::format("mHC {}x{}: project, sinkhorn, pre_mix, post_mix and step, forward and backward\n",
+                        tokens, hidden);
+    json["shapes"].push_back({{"tokens", tokens}, {"hidden", hidden}});
+  }
   if (as_json) return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
   for (const std::string& note : plan.omitted) text += printable(note) + '\n';
   return text + fmt::format("Dry run: {} shape{} on {}{}, with the {} timer{}, would go to {}.\n",

@@ -12,12 +12,14 @@
 #include "base/problem.hpp"
 #include "base/text_table.hpp"
 #include "commit.hpp"
+#include "mhc/problem.hpp"
 #include "report/run_folder.hpp"
 
 namespace warpwright::bench {
 namespace {
 
 constexpr std::string_view kStudySuite = "h200-matmul-autotune";
+constexpr std::string_view kMhcSuite = "mhc";
 
 // As a shell would need it, so that the recorded command can be pasted.
 std::string shell_word(const std::string& word) {
@@ -66,8 +68,26 @@ void keep_timeable(Plan& plan) {
   plan.products = std::move(kept);
 }
 
+void add_mhc(Plan& plan, const Request& request) {
+  const Selection all;
+  if (request.profiling || request.timer.value_or(Timer::kernel) != Timer::kernel ||
+      request.repeats != Request{}.repeats || request.selection.schedules != all.schedules ||
+      request.selection.waves != all.waves) {
+    throw std::invalid_argument(
+        "the mhc suite has one method, GPU kernel time: it takes --shape and --dtype, and no flag for "
+        "products");
+  }
+  plan.mhc_shapes = request.mhc_shapes;
+  if (plan.mhc_shapes.empty()) plan.mhc_shapes = {{4096, 7168}, {4096, 4096}, {16384, 7168}};
+  for (const auto& [tokens, hidden] : plan.mhc_shapes) {
+    mhc::validate(MhcProblem{
+        .tokens = tokens, .hidden = hidden, .dtype = request.shape_options.dtype.value_or(DType::bf16)});
+  }
+  plan.timer = Timer::kernel;
+}
+
 void add_work(Plan& plan, const Request& request) {
-  const auto suite = std::ranges::find_first_of(request.sources, std::array{kStudySuite});
+  const auto suite = std::ranges::find_first_of(request.sources, std::array{kStudySuite, kMhcSuite});
   const bool is_suite = suite != request.sources.end();
   const ShapeOptions& options = request.shape_options;
   if (is_suite && (request.sources.size() > 1 || options.tokens != ShapeOptions{}.tokens || options.tp != 1 ||
@@ -75,6 +95,9 @@ void add_work(Plan& plan, const Request& request) {
     throw std::invalid_argument(
         *suite + " is a suite: it goes with no other source, and without --tokens, --tp or --training");
   }
+  if (is_suite && *suite == kMhcSuite) return add_mhc(plan, request);
+  if (!request.mhc_shapes.empty())
+    throw std::invalid_argument("--shape is for the mhc suite: give a product's sizes as a source");
   if (is_suite) {
     plan.products = study_products(options.dtype);
   } else {
@@ -87,8 +110,8 @@ void add_work(Plan& plan, const Request& request) {
 
 Plan make_plan(const Request& request) {
   if (request.sources.empty()) {
-    throw std::invalid_argument(
-        fmt::format("bench needs a suite ({}) or a source, such as 512x4096x4096", kStudySuite));
+    throw std::invalid_argument(fmt::format(
+        "bench needs a suite ({} or {}) or a source, such as 512x4096x4096", kStudySuite, kMhcSuite));
   }
   validate(request.selection);
   const std::tm now = fmt::gmtime(std::time(nullptr));
@@ -103,7 +126,7 @@ Plan make_plan(const Request& request) {
                .command = fmt::format("{}", fmt::join(words, " ")),
                .commit = WARPWRIGHT_COMMIT,
                .timer = std::string(name(plan.timer)),
-               .planned = static_cast<int>(plan.products.size())};
+               .planned = static_cast<int>(plan.products.size() + plan.mhc_shapes.size())};
   return plan;
 }
 

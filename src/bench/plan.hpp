@@ -14,9 +14,12 @@
 
 namespace warpwright::bench {
 
+using MhcShape = std::array<int, 2>;  // tokens, hidden
+
 struct Request {
   std::vector<std::string> sources;  // or one suite's name
   ShapeOptions shape_options;
+  std::vector<MhcShape> mhc_shapes;  // empty: the suite's own
   Selection selection;
   std::optional<Timer> timer;  // unset: the suite's own
   int repeats = 5;
@@ -32,6 +35,7 @@ struct Plan {
   std::filesystem::path folder;
   Timer timer = Timer::graph;
   std::vector<WorkItem> products;
+  std::vector<MhcShape> mhc_shapes;
   std::vector<std::string> omitted;
 };
 

@@ -7,6 +7,7 @@
 #include "base/problem.hpp"
 #include "bench/gemm_bench.hpp"
 #include "bench/kernel_clock.hpp"
+#include "bench/mhc_suite.hpp"
 #include "bench/profiling.hpp"
 #include "gpu/compiler.hpp"
 #include "gpu/driver.hpp"
@@ -56,7 +57,7 @@ void run_plan(const Request& request, const Plan& plan) {
   const CardMonitor monitor(device.ordinal);
   RunInfo info = plan.info;
   info.machine = machine_of(device, monitor);
-  info.method = gemm_method(plan.timer, request.repeats);
+  info.method = plan.mhc_shapes.empty() ? gemm_method(plan.timer, request.repeats) : kMhcMethod;
   RunWriter writer(request.runs_folder, info);
   if (!plan.omitted.empty()) writer.add({.omitted = plan.omitted});
 
@@ -68,6 +69,12 @@ void run_plan(const Request& request, const Plan& plan) {
           measure_gemm({item.problem, device}, request.selection, plan.timer, request.repeats, monitor));
       measured.back().race.label = item.name;
       return Results{.races = {measured.back().race}};
+    });
+  }
+  for (const MhcShape& shape : plan.mhc_shapes) {
+    progress.step(fmt::format("mHC {}x{}", shape[0], shape[1]), [&] {
+      return Results{.mhc = measure_mhc(device.ordinal, shape[0], shape[1],
+                                        request.shape_options.dtype.value_or(DType::bf16))};
     });
   }
   if (request.profiling) {

@@ -66,6 +66,9 @@ def test_a_dry_run_says_why_only_the_vendor_would_run(cli):
         ([SUITE, "--run-id", "../up"], "run id"),
         ([SUITE, "--run-id", "old"], "never overwritten"),
         ([SUITE, "--dtype", "e4m3"], "nothing to time"),
+        ([SUITE, "--shape", "64x64"], "--shape is for the mhc suite"),
+        (["mhc", "--shape", "64x60"], "multiple of 8"),
+        (["mhc", "--timer", "graph"], "one method"),
     ],
 )
 def test_bad_input_is_named_before_any_gpu_is_needed(cli, tmp_path, arguments, cause):
@@ -97,3 +100,14 @@ def test_without_ncu_the_run_stays_timing_only(cli, tmp_path):
     answer = json.loads(cli("bench", "512x4096x1024", *flags, env={"PATH": str(tmp_path)}).stdout)
     assert answer["outcome"] is not None
     assert any("ncu is not on PATH" in limit for limit in answer["limits"])
+
+
+@needs_hopper
+def test_mhc_times_each_operator_both_ways(cli, tmp_path):
+    cli("bench", "mhc", "--shape", "256x1024", "--run-id", "run")
+    with (tmp_path / "runs" / "run" / "mhc.csv").open() as file:
+        passed = {
+            (row["operation"], row["direction"]) for row in csv.DictReader(file) if row["check"] == "passed"
+        }
+    operations = ["project", "sinkhorn", "pre_mix", "post_mix", "sum", "step"]
+    assert passed == {(operation, way) for operation in operations for way in ("forward", "backward")}
