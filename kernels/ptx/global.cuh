@@ -5,7 +5,7 @@
 
 namespace warpwright::ptx {
 
-// For data that is read once. `policy` is one of the L2 policies in tma.cuh.
+// For data that is read once. `policy` is one of the L2 policies in policy.hpp.
 WW_DEVICE uint4 load_streaming(const void* from, u64 policy) {
   uint4 value;
   asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"

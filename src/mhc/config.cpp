@@ -32,8 +32,8 @@ bool streams_tokens(const MhcProblem& problem) {
   return !is_step(problem.op) || !can_fuse(problem) || (problem.op == MhcOperator::step && problem.backward);
 }
 
-// More loads in flight than cover the latency only scatter the memory's accesses, and are slower. These sizes were
-// the fastest on an H200.
+// More loads in flight than cover the latency only scatter the memory's accesses, and are slower. These sizes
+// were the fastest on an H200.
 Config with_usual_ring(Config config, const MhcProblem& problem, const gpu::Device& device) {
   const SlabConfig kernel = slab_launch(problem, config, device).kernel;
   const int projection_bytes = problem.backward ? 64 << 10 : 96 << 10;

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/ptx/policy.hpp"
 #include "mhc/problem.hpp"
 
 namespace warpwright::mhc {
 namespace {
 
-// The L2 policy words of kernels/ptx/tma.cuh.
-u64 load_policy(const Config& config) { return config.evict_first ? 0x12F0000000000000 : 0x1000000000000000; }
+u64 load_policy(const Config& config) { return config.evict_first ? ptx::kEvictFirst : ptx::kEvictNormal; }
 
 unsigned blocks_for(std::int64_t items, std::int64_t each) {
   return static_cast<unsigned>(ceil_div(items, each));
