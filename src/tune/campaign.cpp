@@ -25,6 +25,7 @@ using Status = Outcome::Status;
 
 constexpr double kCompileSeconds = 1.2;  // one kernel on one core
 constexpr double kSearchSeconds = 0.4;   // warming up and the final race
+constexpr double kVendorSeconds = 5;     // that an exhaustive search gives to cuBLASLt's whole space
 constexpr double kCallsForEachCandidate = 10;
 
 std::vector<Job> merged(std::vector<Job> jobs) {
@@ -181,8 +182,8 @@ class Tuner {
   void measure_one(Outcome& outcome, const std::vector<gemm::GemmConfig>& field) const {
     const gemm::Task task = task_of(outcome);
     try {
-      Search found =
-          options_.exhaustive ? search(task, field) : ensure_tuned(store_, task, [&] { return field; });
+      Search found = options_.exhaustive ? search(task, field, kVendorSeconds)
+                                         : ensure_tuned(store_, task, [&] { return field; });
       if (options_.exhaustive) put_winners(store_, task, found.winners);
       take_winners(outcome, found.winners, found.standings.empty() ? Status::stored : Status::tuned);
       outcome.standings = std::move(found.standings);

@@ -17,6 +17,7 @@
 #include "gpu/cubin_cache.hpp"
 #include "gpu/shared_library.hpp"
 #include "model/hopper.hpp"
+#include "tune/vendor_screen.hpp"
 
 namespace warpwright::tune {
 namespace {
@@ -34,8 +35,8 @@ class Searcher {
   Searcher(const Task& task, Stream stream)
       : task_(task), testbed_(task, {}, stream), contest_(testbed_, stream) {}
 
-  Search run(const std::vector<GemmConfig>& configs) {
-    Field field = enter_vendor();
+  Search run(const std::vector<GemmConfig>& configs, double vendor_budget_s, Stream stream) {
+    Field field = enter_vendor(vendor_budget_s, stream);
     std::ranges::copy(enter_native(configs), std::back_inserter(field));
     if (field.empty()) throw NoCandidate(why_all_failed());
     field = contest_.race(field, kScreening);
@@ -56,10 +57,11 @@ class Searcher {
     return configs_.at(entrant - algorithms_.size());
   }
 
-  Field enter_vendor() {
+  Field enter_vendor(double budget_s, Stream stream) {
     if (!may_use_vendor(task_.options)) return {};
     try {
-      for (const auto& algorithm : gemm::vendor_algorithms(task_)) algorithms_.emplace_back(algorithm);
+      for (const auto& algorithm : vendor_field(task_, budget_s, testbed_, stream))
+        algorithms_.emplace_back(algorithm);
       gemm::cublaslt_version();
     } catch (const gpu::Unavailable& error) {
       warn_once(fmt::format("tuning goes on without cuBLASLt. {}", error.what()));
@@ -192,7 +194,7 @@ std::vector<GemmConfig> shortlist(const Task& task, const Ceilings& ceilings, st
   return configs;
 }
 
-Search search(const Task& task, const std::vector<GemmConfig>& configs) {
+Search search(const Task& task, const std::vector<GemmConfig>& configs, double vendor_budget_s) {
   std::vector<gpu::KernelSource> sources = gemm::plain_sources(task.device.architecture);
   for (const GemmConfig& config : configs) sources.push_back(gemm::kernel_source(config, task.problem));
   gpu::obtain_cubins(sources);
@@ -200,7 +202,7 @@ Search search(const Task& task, const std::vector<GemmConfig>& configs) {
   const std::scoped_lock lock(gpu_mutex());
   const gpu::DeviceScope scope(task.device.ordinal);
   const gpu::OwnedStream stream = gpu::make_stream();
-  return Searcher(task, stream.get()).run(configs);
+  return Searcher(task, stream.get()).run(configs, vendor_budget_s, stream.get());
 }
 
 Search ensure_tuned(const Store& store, const Task& task,

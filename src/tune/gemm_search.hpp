@@ -37,8 +37,9 @@ struct Search {
 // Screens the configs and cuBLASLt's shortlist, as far as the task's backend allows them, tries other launch
 // settings for the best, and races the finalists. Ties go to cuBLASLt's default, then to the earlier config.
 // Throws gpu::OutOfMemory if the scratch data does not fit, and NoCandidate if nothing passes its
-// check.
-Search search(const gemm::Task& task, const std::vector<gemm::GemmConfig>& configs);
+// check. With a `vendor_budget_s`, the best of what that time reaches of cuBLASLt's whole space race as well.
+Search search(const gemm::Task& task, const std::vector<gemm::GemmConfig>& configs,
+              double vendor_budget_s = 0);
 
 // The stored winners, after whatever it takes to make them complete: nothing, a new check of a config whose
 // kernel has changed, or a search of `configs()`. Standings are empty unless there was a search.
