@@ -48,6 +48,7 @@ warpwright_layer(api ww_tune)
 warpwright_layer(report ww_model)
 warpwright_layer(analyze ww_report ww_tune ww_workload)
 warpwright_layer(bench ww_report ww_tune ww_workload)
+warpwright_layer(survey ww_bench)
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cuh kernels/*.hpp)
 set(embedded "${PROJECT_BINARY_DIR}/generated/embedded_kernels.inc")
@@ -76,6 +77,7 @@ target_link_libraries(warpwright_cli PRIVATE CLI11::CLI11
   ww_base
   ww_bench
   ww_report
+  ww_survey
   ww_tune
   ww_workload
 )

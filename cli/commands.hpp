@@ -17,5 +17,6 @@ void add_report(CLI::App& app);
 void add_shapes(CLI::App& app);
 void add_roofline(CLI::App& app);
 void add_trace(CLI::App& app);
+void add_vendor(CLI::App& app);
 
 }  // namespace warpwright::cli

@@ -20,6 +20,7 @@ int run(int argc, char** argv) {
   warpwright::cli::add_store(app);
   warpwright::cli::add_doctor(app);
   warpwright::cli::add_bench(app);
+  warpwright::cli::add_vendor(app);
   warpwright::cli::add_estimate(app);
   warpwright::cli::add_report(app);
   warpwright::cli::add_mfu(app);

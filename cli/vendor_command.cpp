@@ -1,0 +1,59 @@
+#include <fmt/format.h>
+
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "base/problem.hpp"
+#include "commands.hpp"
+#include "output.hpp"
+#include "shape_flags.hpp"
+#include "survey/summary.hpp"
+
+namespace warpwright::cli {
+namespace {
+
+struct Flags {
+  std::vector<std::string> sources;
+  ShapeOptions shapes;
+  survey::Request request;
+  bool json = false;
+};
+
+void run(const Flags& flags) {
+  survey::Survey found = survey::plan_survey(load_and_warn(flags.sources, flags.shapes), flags.request);
+  std::size_t done = 0;
+  survey::run_survey(found, [&](const survey::Product& product) {
+    fmt::print(stderr, "[{}/{}] {}\n", ++done, found.products.size(), describe(product.problem));
+  });
+  if (flags.json) {
+    print_json(survey::survey_json(found));
+  } else {
+    fmt::print("{}", survey::survey_text(found));
+  }
+  for (const survey::Product& product : found.products) {
+    if (!product.error.empty())
+      throw std::runtime_error(
+          fmt::format("{} was not finished: {}", describe(product.problem), product.error));
+  }
+}
+
+}  // namespace
+
+void add_vendor(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  survey::Request& request = flags->request;
+  CLI::App& command =
+      *app.add_subcommand("vendor", "Check and time every cuBLASLt and classic cuBLAS algorithm");
+  command.add_option("SOURCE", flags->sources, source_help())->required();
+  add_shape_flags(command, flags->shapes);
+  command.add_option("--batch", request.batch, "Make each plain product a strided batch of this many");
+  command.add_option_function<double>(
+      "--budget", [&request](double seconds) { request.budget_s = seconds; },
+      fmt::format("Seconds for cuBLASLt's algorithms, shared evenly (default: {} for each product)",
+                  survey::kUsualBudgetS));
+  command.add_option("--timer", request.timer, "graph, kernel, sync or deepspeed")->capture_default_str();
+  command.add_flag("--json", flags->json, "Print one JSON object");
+  command.callback([flags] { run(*flags); });
+}
+
+}  // namespace warpwright::cli
