@@ -40,6 +40,7 @@ class Walker {
 // Each axis alone, then each pair.
 std::vector<std::vector<std::size_t>> steps() {
   std::vector<std::vector<std::size_t>> found;
+  found.reserve(kLtAxes * (kLtAxes + 1) / 2);
   for (std::size_t axis = 0; axis < kLtAxes; ++axis) found.push_back({axis});
   for (std::size_t second = 1; second < kLtAxes; ++second) {
     for (std::size_t first = 0; first < second; ++first) found.push_back({first, second});

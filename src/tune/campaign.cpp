@@ -25,7 +25,7 @@ using Status = Outcome::Status;
 
 constexpr double kCompileSeconds = 1.2;  // one kernel on one core
 constexpr double kSearchSeconds = 0.4;   // warming up and the final race
-constexpr double kVendorSeconds = 5;     // that an exhaustive search gives to cuBLASLt's whole space
+constexpr double kVendorSeconds = 1;     // that an exhaustive search gives to cuBLASLt's whole space
 constexpr double kCallsForEachCandidate = 10;
 
 std::vector<Job> merged(std::vector<Job> jobs) {
