@@ -12,14 +12,14 @@
 namespace warpwright::cli {
 namespace {
 
-struct Flags {
+struct VendorFlags {
   std::vector<std::string> sources;
   ShapeOptions shapes;
   survey::Request request;
   bool json = false;
 };
 
-void run(const Flags& flags) {
+void run_vendor(const VendorFlags& flags) {
   survey::Survey found = survey::plan_survey(load_and_warn(flags.sources, flags.shapes), flags.request);
   std::size_t done = 0;
   survey::run_survey(found, [&](const survey::Product& product) {
@@ -40,7 +40,7 @@ void run(const Flags& flags) {
 }  // namespace
 
 void add_vendor(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<VendorFlags>();
   survey::Request& request = flags->request;
   CLI::App& command =
       *app.add_subcommand("vendor", "Check and time every cuBLASLt and classic cuBLAS algorithm");
@@ -53,7 +53,7 @@ void add_vendor(CLI::App& app) {
                   survey::kUsualBudgetS));
   command.add_option("--timer", request.timer, "graph, kernel, sync or deepspeed")->capture_default_str();
   command.add_flag("--json", flags->json, "Print one JSON object");
-  command.callback([flags] { run(*flags); });
+  command.callback([flags] { run_vendor(*flags); });
 }
 
 }  // namespace warpwright::cli

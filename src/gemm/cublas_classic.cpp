@@ -40,7 +40,7 @@ const Classic& classic() {
   return loaded;
 }
 
-void check(cublasStatus_t status, const char* doing) {
+void check_classic(cublasStatus_t status, const char* doing) {
   if (status != CUBLAS_STATUS_SUCCESS)
     throw std::runtime_error(std::string("cuBLAS failed while ") + doing + ": " +
                              classic().cublasGetStatusString(status));
@@ -66,8 +66,9 @@ class ClassicRunner final : public Runner {
   // cuBLAS is column-major, so it computes the transpose: its first operand is our B.
   void launch(const GemmArguments& arguments, void* workspace, Stream stream) const override {
     // In this order, since setting the stream discards the workspace.
-    check(classic().cublasSetStream(handle_.get(), stream), "setting the stream");
-    check(classic().cublasSetWorkspace(handle_.get(), workspace, workspace_bytes_), "setting the workspace");
+    check_classic(classic().cublasSetStream(handle_.get(), stream), "setting the stream");
+    check_classic(classic().cublasSetWorkspace(handle_.get(), workspace, workspace_bytes_),
+                  "setting the workspace");
     const auto pitch = [](const Storage& stored) {
       return static_cast<int>(std::max(stored.row_stride, stored.columns));
     };
@@ -83,15 +84,16 @@ class ClassicRunner final : public Runner {
     const auto n = static_cast<int>(problem_.n);
     const auto k = static_cast<int>(problem_.k);
     const float beta = 0;
-    check(problem_.batch == 1
-              ? classic().gemm(handle_.get(), on_b, on_a, n, m, k, &arguments.alpha, arguments.b[0], in,
-                               pitch(b), arguments.a, in, pitch(a), &beta, arguments.d, out, pitch(d),
-                               compute, algorithm_)
-              : classic().batched_gemm(handle_.get(), on_b, on_a, n, m, k, &arguments.alpha, arguments.b[0],
-                                       in, pitch(b), b.batch_stride, arguments.a, in, pitch(a),
-                                       a.batch_stride, &beta, arguments.d, out, pitch(d), d.batch_stride,
-                                       static_cast<int>(problem_.batch), compute, algorithm_),
-          "launching a product");
+    check_classic(
+        problem_.batch == 1
+            ? classic().gemm(handle_.get(), on_b, on_a, n, m, k, &arguments.alpha, arguments.b[0], in,
+                             pitch(b), arguments.a, in, pitch(a), &beta, arguments.d, out, pitch(d), compute,
+                             algorithm_)
+            : classic().batched_gemm(handle_.get(), on_b, on_a, n, m, k, &arguments.alpha, arguments.b[0], in,
+                                     pitch(b), b.batch_stride, arguments.a, in, pitch(a), a.batch_stride,
+                                     &beta, arguments.d, out, pitch(d), d.batch_stride,
+                                     static_cast<int>(problem_.batch), compute, algorithm_),
+        "launching a product");
   }
 
  private:
@@ -105,10 +107,10 @@ class ClassicRunner final : public Runner {
 
 std::vector<std::shared_ptr<const Runner>> classic_runners(const Task& task) {
   cublasHandle_t created = nullptr;
-  check(classic().cublasCreate(&created), "starting");
+  check_classic(classic().cublasCreate(&created), "starting");
   const Handle handle(created, classic().cublasDestroy);
-  check(classic().cublasSetMathMode(created, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-        "asking for fp32 partial sums");
+  check_classic(classic().cublasSetMathMode(created, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+                "asking for fp32 partial sums");
   std::vector<std::shared_ptr<const Runner>> runners;
   for (int algorithm = CUBLAS_GEMM_DEFAULT_TENSOR_OP; algorithm <= CUBLAS_GEMM_ALGO15_TENSOR_OP; ++algorithm)
     runners.push_back(std::make_shared<ClassicRunner>(handle, algorithm, task));
