@@ -35,7 +35,7 @@ def eager_product(
         return None if before is None else ACTIVATIONS[activation](before)
     result = _core.linear(x, weights, bias, residual, activation, backend, _settings.current(x), uses_tf32(x))
     if recording and result is not None:
-        result = _Recorded.apply([result], backend, x, bias, residual, *weights)
+        result = _Recorded.apply([result], backend, x, bias, residual, *weights)  # type: ignore[no-untyped-call]
     return result
 
 
