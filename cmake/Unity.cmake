@@ -5,6 +5,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(
   cli/tune_command.cpp
   src/gpu/compiler.cpp
+  src/tune/mhc_search.cpp
   src/workload/readers/cublas_log.cpp
   src/workload/readers/cublaslt_call.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
