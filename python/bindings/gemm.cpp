@@ -20,7 +20,7 @@ namespace nb = nanobind;
 namespace warpwright::python {
 namespace {
 
-struct ProblemHash {
+struct GemmHash {
   std::size_t operator()(const GemmProblem& problem) const {
     return hash_sizes({problem.m, problem.n, problem.k, problem.batch, problem.a.row.value_or(0)});
   }
@@ -165,7 +165,7 @@ class Product {
     const PlanOptions options = plan_options(a_.device, backend, settings);
     if (problem_.batch == 0 || problem_.m == 0 || problem_.n == 0) return;
     arguments_.d = output;
-    const auto plan = cached_plan<GemmPlan, ProblemHash>(canonical(problem_), options);
+    const auto plan = cached_plan<GemmPlan, GemmHash>(canonical(problem_), options);
     const Scratch scratch(tensor_a_, plan.workspace_bytes(arguments_));
     plan.launch(arguments_, scratch.workspace(), current_stream(options.device));
   }
