@@ -136,6 +136,9 @@ class Generator {
         continue;
       if ((tiling.cluster_k > 1 && !one_round) || (tiling.pingpong && one_round) || mirrors_another(tiling))
         continue;
+      // A swapped tile loads its bias and addend one value at a time, and a large one then spills registers.
+      const int sums = tiling.rows * tiling.cols / (tiling.pingpong ? 1 : tiling.consumers) / kWarpgroup;
+      if (operands_.terms && tiling.swapped && sums > 80) continue;
       coverings_.push_back({tiling, patches, capacity, rough_clocks(tiling, ceil_div(patches, capacity))});
     }
   }
