@@ -45,7 +45,7 @@ lint: all $(VENV)/lint.done
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/run-clang-tidy.py -quiet -hide-progress -j $(JOBS) -p $(BUILD) -clang-tidy-binary $(BIN)/clang-tidy \
-	  '^(?!.*/(_deps|site-packages)/)'
+	  '^(?!.*/(_deps/|site-packages/|nanobind-static))'
 
 format: $(VENV)/lint.done
 	$(BIN)/clang-format -i $(CPP_FILES)
