@@ -176,8 +176,6 @@ std::vector<GemmConfig> shortlist(const Task& task, const Ceilings& ceilings, st
   const auto ranked = hopper::rank(gemm::candidates(task), task, ceilings);
   // The model errs alike on configs of one kind, so each further one of a kind must look this much better.
   constexpr double kCrowding = 1.02;
-  // A race shares one clock and cannot see energy. Multicast saves some, so at the power limit it wins ties.
-  constexpr double kWithoutMulticast = 1.02;
   std::map<std::tuple<int, bool, bool, bool, int, int>, double> handicaps;
   std::vector<std::pair<double, std::size_t>> scores;
   scores.reserve(ranked.size());
@@ -185,8 +183,7 @@ std::vector<GemmConfig> shortlist(const Task& task, const Ceilings& ceilings, st
     const gemm::Tiling& t = config.tiling;
     const std::tuple kind(t.rows, t.swapped, t.pingpong, t.stream_k, t.cluster_k, t.cluster_m * t.cluster_n);
     double& handicap = handicaps.try_emplace(kind, 1.0).first->second;
-    const bool wasteful = prediction.bound == "tensor" && t.cluster_m * t.cluster_n == 1;
-    scores.emplace_back(prediction.time_us * handicap * (wasteful ? kWithoutMulticast : 1), scores.size());
+    scores.emplace_back(prediction.time_us * handicap, scores.size());
     handicap *= kCrowding;
   }
   std::ranges::sort(scores);
