@@ -58,7 +58,7 @@ void launch(std::string_view op, nb::handle like, const std::tuple<std::int64_t,
   const TensorView first = view(like);
   const auto [tokens, streams, hidden] = sizes;
   const MhcProblem problem = mhc::canonical(
-      {mhc::parse_operator(op), d_in.size() > 0, tokens, hidden, streams, first.dtype.value_or(DType::fp32)});
+      {mhc::parse_operator(op), !d_in.empty(), tokens, hidden, streams, first.dtype.value_or(DType::fp32)});
   const auto plan =
       cached_plan<MhcPlan, ProblemHash>(problem, plan_options(first.device, "native", settings));
   const MhcArguments arguments{pointers<MhcTensors<const void>>(in, problem, first.device),

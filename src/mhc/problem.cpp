@@ -219,9 +219,8 @@ MhcProblem canonical(MhcProblem problem) {
 }
 
 std::string describe(const MhcProblem& problem) {
-  const std::string start =
-      fmt::format("mhc {} {} {}x{}", name(problem.op), problem.backward ? "backward" : "forward",
-                  problem.tokens, problem.streams);
+  std::string start = fmt::format("mhc {} {} {}x{}", name(problem.op),
+                                  problem.backward ? "backward" : "forward", problem.tokens, problem.streams);
   if (problem.op == MhcOperator::sinkhorn) return start;
   return fmt::format("{}x{} {}", start, problem.hidden, warpwright::name(problem.dtype));
 }

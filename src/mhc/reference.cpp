@@ -41,10 +41,11 @@ class Sinkhorn {
   [[nodiscard]] const Vector& result() const { return steps_.back().output; }
 
   [[nodiscard]] Vector backward(Vector gradient) const {
-    for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-      subtract_dots(gradient, step->output, step->columns);
+    for (std::size_t left = steps_.size(); left > 0; --left) {
+      const Step& step = steps_[left - 1];
+      subtract_dots(gradient, step.output, step.columns);
       for (std::size_t line = 0; line < lines(); ++line) {
-        for (std::size_t k = 0; k < n_; ++k) gradient[at(step->columns, line, k)] /= step->denominators[line];
+        for (std::size_t k = 0; k < n_; ++k) gradient[at(step.columns, line, k)] /= step.denominators[line];
       }
     }
     subtract_dots(gradient, softmax_, false);

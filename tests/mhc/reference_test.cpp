@@ -63,10 +63,9 @@ TEST(MhcConvention, SinkhornEndsOnAColumnStep) {
 
 TEST(MhcSample, EveryFiniteHalfSurvivesDecodingRoundingAndEncoding) {
   for (const DType dtype : {DType::bf16, DType::fp16}) {
-    std::vector<std::uint16_t> patterns;
-    for (unsigned bits = 0; bits < (dtype == DType::bf16 ? 0x7F80U : 0x7C00U); ++bits) {
-      patterns.push_back(bits | (bits % 3 == 0 ? 0x8000 : 0));
-    }
+    std::vector<std::uint16_t> patterns(dtype == DType::bf16 ? 0x7F80 : 0x7C00);
+    for (unsigned bits = 0; bits < patterns.size(); ++bits)
+      patterns[bits] = bits | (bits % 3 == 0 ? 0x8000 : 0);
     const auto raw = std::as_bytes(std::span(patterns));
     std::vector<double> values = decode(dtype, raw);
     for (double& value : values) value = round_to(dtype, value * (1 + 1e-4));
