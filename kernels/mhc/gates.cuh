@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/mhc/sinkhorn.cuh"
+#include "kernels/ptx/global.cuh"
 
 namespace warpwright::mhc {
 
@@ -45,14 +46,17 @@ WW_DEVICE void gates_forward(const GatesParams& params) {
     const int quad = item % kQuads;
     const int source = quad < kQuadsOfH ? quad / (2 * kTokens) * 32 + 2 * in_tile + quad % (2 * kTokens)
                                         : kRowTiles * 32 + in_tile / 4 + quad - kQuadsOfH;
-    constexpr int kInFlight = 8;
+    constexpr int kInFlight = kWays > 2 ? 8 : 16;
     Floats<4> sum{};
     for (int base = item / kQuads; base < params.slabs; base += kInFlight * kWays) {
       Floats<4> terms[kInFlight] = {};
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int slab = base + i * kWays;
-        if (slab < params.slabs) terms[i] = Floats<4>::at(tile + (slab * kPartialQuads + source) * 4);
+        if (slab >= params.slabs) continue;
+        const uint4 words = ptx::load_streaming(tile + (slab * kPartialQuads + source) * 4, ptx::kEvictFirst);
+        terms[i] = {{__uint_as_float(words.x), __uint_as_float(words.y), __uint_as_float(words.z),
+                     __uint_as_float(words.w)}};
       }
 #pragma unroll
       for (int i = 0; i < kInFlight * 4; ++i) sum[i % 4] += terms[i / 4][i % 4];

@@ -198,6 +198,8 @@ struct SlabInputs {
 struct SlabForwardParams {
   TensorMap x, y, x_out;
   SlabInputs in;
+  const u16* flat_x;  // the same inputs, to prefetch
+  const u16* flat_y;
   const float* pre;
   const float* post;
   const float* res;

@@ -67,6 +67,7 @@ class SlabForward {
     for (int i = 0; i < slab_.tiles; ++i) {
       if constexpr (kMixes) {
         slab_.wait(Event::rewritten, i);
+        store(i);
       } else {
         slab_.wait(Event::loaded, i);
       }
@@ -81,15 +82,20 @@ class SlabForward {
   // The warps' sums alternate between two buffers, so one barrier a tile is enough.
   static WW_DEVICE void meet() { ptx::named_barrier(1, kProductThreads + (kMixes ? 0 : kServiceThreads)); }
 
+  WW_DEVICE void store(int i) const {
+    if (slab_.has_box() && ptx::elect_one()) {
+      const u32 from = ptx::shared_address(box(i, slab_.moved_box()));
+      ptx::tma_store_with_policy(&params_.x_out, slab_.origin(i), from, params_.in.load_policy);
+      ptx::tma_store_commit();
+    }
+  }
+
   WW_DEVICE void serve(int i) const {
     if (slab_.has_box() && ptx::elect_one()) {
       if constexpr (kMixes) {
-        // Waiting first also keeps the burst of stores out of the way of the exchange.
         if constexpr (kConfig.mode == SlabMode::step) slab_.wait(Event::released, i);
-        ptx::tma_store_wait_read<kConfig.lag - 1>();
+        ptx::tma_store_wait_read<kConfig.lag>();
         if (i >= kConfig.lag) load(i - kConfig.lag + kConfig.stages);
-        ptx::tma_store(&params_.x_out, slab_.origin(i), ptx::shared_address(box(i, slab_.moved_box())));
-        ptx::tma_store_commit();
       } else {
         load(i + kConfig.stages);
       }
@@ -99,6 +105,7 @@ class SlabForward {
 
   WW_DEVICE void mix_tiles() {
     fetch_gates(0);
+    for (int i = 1; i < kGatesAhead; ++i) prefetch_gates(i);
     if constexpr (kConfig.mode == SlabMode::step) {
       const GateCollector<n> collector(params_);
       for (int i = 0; i < slab_.tiles + kConfig.lag; ++i) {
@@ -140,9 +147,23 @@ class SlabForward {
     }
   }
 
+  // Tiles that wait for their gates leave few stages to load into, so the L2 holds one more. A tile is one
+  // run of memory, and each mover of the group asks for a plain piece of it. A piece that passes the end is
+  // left out.
+  WW_DEVICE void prefetch(const u16* flat, int streams, int i) const {
+    const int piece = kForwardTokens * kBoxColumns * streams;
+    const i64 token_size = streams * params_.in.columns;
+    const i64 start = slab_.origin(i).y * token_size + i64{slab_.origin(i).x / kBoxColumns} * piece;
+    if (start + piece <= params_.in.tokens * token_size) ptx::bulk_prefetch(flat + start, 2 * piece);
+  }
+
   WW_DEVICE void load(int i) const {
     if (i >= slab_.tiles) return;
     const u32 to = ptx::shared_address(box(i, slab_.moved_box()));
+    if (kConfig.mode == SlabMode::step && i + 1 >= kConfig.stages) {
+      prefetch(params_.flat_x, n, i + 1);
+      prefetch(params_.flat_y, 1, i + 1);
+    }
     ptx::mbarrier_arrive_expect(slab_.barrier(Event::loaded, i), kBoxBytes);
     ptx::tma_load(to, &params_.x, slab_.origin(i), slab_.barrier(Event::loaded, i), params_.in.load_policy);
     if constexpr (kMixes) {
@@ -168,11 +189,15 @@ class SlabForward {
     const i64 token = lesser(mixed_token(i), params_.in.tokens - 1);
     mix_ = PostMix<kGates>::at(params_.post, params_.res, token);
     if constexpr (kConfig.mode == SlabMode::delayed) given_pre_ = Floats<n>::at(params_.pre + token * n);
-    // Behind the streams' traffic, a read from memory takes longer than a tile.
-    const i64 later = lesser(mixed_token(i + kGatesAhead), params_.in.tokens - 1);
-    ptx::prefetch_into_l2(params_.post + later * n);
-    ptx::prefetch_into_l2(params_.res + later * n * n);
-    if constexpr (kConfig.mode == SlabMode::delayed) ptx::prefetch_into_l2(params_.pre + later * n);
+    prefetch_gates(i + kGatesAhead);
+  }
+
+  // Behind the streams' traffic, a read from memory takes longer than a tile.
+  WW_DEVICE void prefetch_gates(int i) const {
+    const i64 token = lesser(mixed_token(i), params_.in.tokens - 1);
+    ptx::prefetch_into_l2(params_.post + token * n);
+    ptx::prefetch_into_l2(params_.res + token * n * n);
+    if constexpr (kConfig.mode == SlabMode::delayed) ptx::prefetch_into_l2(params_.pre + token * n);
   }
 
   WW_DEVICE void post_mix(int i) const {

@@ -1,7 +1,7 @@
 // Global-memory accesses that C++ cannot spell.
 #pragma once
 
-#include "kernels/ptx/types.hpp"
+#include "kernels/ptx/tma.cuh"
 
 namespace warpwright::ptx {
 
@@ -48,6 +48,18 @@ WW_DEVICE void bulk_load(u32 to, const void* from, u32 bytes, u32 barrier) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
       "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
+WW_DEVICE void bulk_prefetch(const void* from, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
+WW_DEVICE void tma_store_with_policy(const TensorMap* map, BoxOrigin at, u32 from, u64 policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2, %3}], [%4], %5;" ::
+          "l"(map),
+      "r"(at.x), "r"(at.y), "r"(at.z), "r"(from), "l"(policy)
       : "memory");
 }
 

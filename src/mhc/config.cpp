@@ -43,6 +43,15 @@ Config with_usual_ring(Config config, const MhcProblem& problem, const gpu::Devi
   return config;
 }
 
+// Two tiles are on their way while `lag` wait for their gates.
+Config with_exchange(Config config, int lag) {
+  config.exchange = config.evict_first = true;
+  config.decode = false;
+  config.lag = lag;
+  config.stages = lag + 2;
+  return config;
+}
+
 }  // namespace
 
 Element element_of(const MhcProblem& problem) {
@@ -97,7 +106,7 @@ Config default_config(const MhcProblem& problem, const gpu::Device& device, bool
   config.decode = few && !problem.backward;
   config.exchange =
       !few && may_exchange(problem) && slab_launch(problem, config, device).slabs <= device.sm_count;
-  config.lag = config.exchange ? 2 : 1;
+  if (config.exchange) return with_exchange(config, 3);
   // Narrower slabs spread the reading of W, as long as every tile still gets blocks of its own.
   while (few && config.boxes > 1) {
     Config narrower = config;
@@ -125,19 +134,22 @@ std::vector<Config> candidates(const MhcProblem& problem, const gpu::Device& dev
   if (problem.op == MhcOperator::sinkhorn) return found;
   if (streams_tokens(problem))
     vary({128, kMostMixThreads}, [](Config& config, int threads) { config.threads = threads; });
+  if (may_exchange(problem)) {
+    vary({0, 2, 3}, [&](Config& config, int lag) {
+      config = lag > 0
+                   ? with_exchange(config, lag)
+                   : with_usual_ring({.boxes = config.boxes, .decode = problem.tokens <= kMostDecodeTokens},
+                                     problem, device);
+    });
+  }
   vary({0, 1}, [](Config& config, int evict_first) { config.evict_first = evict_first == 1; });
   if (!projects(problem.op)) return found;
 
   const bool short_call = problem.tokens <= kMostDecodeTokens;
   vary(short_call ? std::vector{1, 2, 3, 4} : std::vector{3},
        [](Config& config, int boxes) { config.boxes = boxes; });
-  if (may_exchange(problem)) {
-    vary({0, 2, 3}, [&](Config& config, int lag) {
-      config.exchange = lag > 0;
-      config.lag = std::max(lag, 1);
-      config.decode = short_call && !config.exchange;
-    });
-  } else if (short_call && !problem.backward) {
+  if (may_exchange(problem)) return found;
+  if (short_call && !problem.backward) {
     vary({0, 1}, [](Config& config, int decode) { config.decode = decode == 1; });
   }
   if (!short_call) vary({-1, 1}, [](Config& config, int more) { config.stages += more; });

@@ -14,7 +14,7 @@ namespace warpwright::mhc {
 // An operator ignores the members that concern kernels which it does not launch.
 struct Config {
   int threads = 128;         // in a block of the kernels that stream through whole tokens
-  bool evict_first = false;  // the L2 policy for streams that are read
+  bool evict_first = false;  // the L2 policy for streams that are read, and a fused step's X'
   int boxes = kMostBoxes;    // the width of a slab, in boxes of 64 columns
   int stages = 0;            // tiles that a slab kernel's ring holds
   int lag = 1;               // forward: tiles before a mixed tile's stage is refilled

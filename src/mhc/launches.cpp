@@ -96,6 +96,8 @@ const float* launch_slab_forward(const Call& call, const void* x) {
   const std::int64_t pieces = std::int64_t{slab.launch.tiles} * slab.launch.slabs;
   SlabForwardParams params{.x = slab.streams(x),
                            .in = slab.inputs(),
+                           .flat_x = halves(x),
+                           .flat_y = halves(in.y),
                            .pre = floats(in.pre),
                            .post = floats(in.post),
                            .res = floats(in.res),
