@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -11,6 +12,15 @@
 #include "warpwright/problem.hpp"
 
 namespace warpwright {
+
+/// The scales of an 8-bit operand, in device memory. Strides count elements, and may be 0. Those that the
+/// problem's scaling does not have are ignored.
+struct Scales {
+  const float* data = nullptr;
+  std::int64_t row_stride = 1;    ///< between stored rows; for B's block scales, between blocks of 128 rows
+  std::int64_t k_stride = 0;      ///< between blocks of 128 along K
+  std::int64_t batch_stride = 0;  ///< between the matrices of a batch, or between experts
+};
 
 /// Device pointers and coefficients. D may be C itself, and must overlap nothing else.
 struct GemmArguments {
@@ -21,6 +31,10 @@ struct GemmArguments {
   void* d = nullptr;
   float alpha = 1.0F;  ///< when 0, A and B are not read
   float beta = 0.0F;
+  Scales a_scales, b_scales;
+  /// For each expert, in device memory, the row after its last. A total that falls counts as the highest
+  /// before it, and one past m as m. Rows after the last expert's give zeros.
+  const std::int32_t* ends = nullptr;
 };
 
 /// A decision about how to run one problem. Cheap to copy, and safe to launch from several threads.

@@ -18,6 +18,13 @@ enum class Layout : std::uint8_t { nn, nt, tn, tt };
 /// gives silu(gate) * up: D and C then have n / 2 columns.
 enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu, swiglu };
 
+/// What shares one fp32 scale in a product of 8-bit values. Blocks at the edges may be smaller.
+enum class Scaling : std::uint8_t {
+  tensor,  ///< each matrix
+  row,     ///< each row of A, and each stored row of B
+  block,   ///< each 1 x 128 of A, and each 128 x 128 of B
+};
+
 /// Distances in elements. An unset one means packed.
 struct Strides {
   std::optional<std::int64_t> row;    ///< between stored rows: the leading dimension
@@ -27,13 +34,16 @@ struct Strides {
 };
 
 /// D = activation(alpha * A * B + bias) + beta * C, summed in fp32. C and D are row-major.
+/// 8-bit operands need layout `nt` and an undivided B, and stand for their values times their scales.
 struct GemmProblem {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
   std::int64_t batch = 1;
-  DType dtype = DType::bf16;       ///< of A and B
-  std::optional<DType> out_dtype;  ///< of D, C and the bias: `dtype` (the default) or fp32
+  DType dtype = DType::bf16;     ///< of A and B
+  std::optional<DType> b_dtype;  ///< of B, where it is the other FP8 type
+  /// Of D, C and the bias: `dtype` (the default) or fp32. For 8-bit inputs, bf16 (the default), fp16 or fp32.
+  std::optional<DType> out_dtype;
   Layout layout = Layout::nt;
   bool bias = false;    ///< a vector of n values is added to every row
   bool addend = false;  ///< C is given
@@ -41,6 +51,12 @@ struct GemmProblem {
   /// The widths of two or three separately stored matrices that act as one B, side by side. They add up to n
   /// and share B's row stride. Needs a transposed B and a batch of one. All zero: B is one matrix.
   std::array<std::int64_t, 3> parts{};
+  Scaling scaling = Scaling::tensor;  ///< for 8-bit inputs alone
+  /// Leaves FP8 sums in the tensor cores, which keep about 14 bits, for all of K. Block scales rule it out.
+  bool fast_accumulation = false;
+  /// If not 0, B is that many matrices, `b.batch` apart, and each multiplies its own run of A's rows: see
+  /// `GemmArguments::ends`. Needs layout `nt` or `nn`, a batch of one, and no bias, addend or parts.
+  std::int64_t experts = 0;
   Strides a, b, c, d;
 
   bool operator==(const GemmProblem&) const = default;

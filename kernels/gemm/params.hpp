@@ -13,6 +13,16 @@ struct Matrix {
   i64 row_stride, batch_stride;
 };
 
+// The scales of one operand. Strides count elements, and are 0 along an axis that shares its scale.
+struct ScaleGrid {
+  const float* data;
+  i64 batch_stride, row_stride, k_stride;
+
+  [[nodiscard]] WW_SHARED const float* at(i64 batch, i64 row, i64 k_block) const {
+    return data + batch * batch_stride + row * row_stride + k_block * k_stride;
+  }
+};
+
 // The same tensor with two boxes: the usual one, and a smaller one for what is left at the end.
 struct BoxMaps {
   TensorMap whole, edge;
@@ -36,6 +46,14 @@ struct GemmParams {
   Matrix out, addend;  // no addend: null
   const void* bias;
   float alpha, beta;
+
+  ScaleGrid a_scales, b_scales;
+  int k_blocks;  // of block scales
+
+  const int* ends;  // of each expert's rows
+  int experts;
+  int group_m;
+  Divisor patches_n;
 
   // Stream-K. A flag is raised by writing the ticket, which is new for each launch and never 0, and is
   // cleared by its reader. So the workspace need not be zeroed, and a graph can replay the launch.

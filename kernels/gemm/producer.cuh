@@ -21,7 +21,7 @@ struct Source {
       : map(kMajorMn || rows == kExtent ? &maps.whole : &maps.edge),
         row(first_row),
         batch(in_batch),
-        bytes(operand_bytes(greater(rows, 0), kMajorMn, kDepth)) {}
+        bytes(operand_bytes(greater(rows, 0), kMajorMn, kDepth / kSlab)) {}
 
   // Calls move(offset in the stage, box origin) for each box.
   template <class Move>

@@ -17,11 +17,17 @@ enum class Store : u8 {
   overlapped,  // staged, but held in spare registers and sent during the next tile's main loop
 };
 
+enum class Scaled : u8 {
+  no,
+  outer,  // by row of A and of B, once the sums are complete. A tensor's scale is every row's
+  block,  // by row of A and 128 rows of B, for each 128 of K
+};
+
 // The choices that the tuner makes and the compiler must know.
 struct Tiling {
   int rows = 128;  // a multiple of 64 for each consumer, or a multiple of 8 under 64
   int cols = 256;  // a multiple of 8
-  int depth = 64;  // of K in one stage: 64, 128 or 256
+  int depth = 64;  // of K in one stage: one, two or four slabs
   int stages = 4;
   int consumers = 2;      // warpgroups
   bool pingpong = false;  // consumers take whole tiles in turn, instead of sharing each tile's rows
@@ -45,6 +51,10 @@ struct Operands {
   bool terms = false;  // there is a bias or an addend
   bool even = true;    // two neighbours along N can be moved as one
   Nonlinearity nonlinearity = Nonlinearity::none;
+  Element b_input = input;
+  Scaled scaled = Scaled::no;
+  bool promoted = false;  // each slab's product is added to the sums by the ordinary cores
+  int expert_slots = 0;   // room in the table of a grouped product: 0, or a power of two from 32
 };
 
 struct KernelSpec {
@@ -54,36 +64,49 @@ struct KernelSpec {
 
 constexpr int kWarpgroup = 128;
 constexpr int kMmaRows = 64;
-constexpr int kSlab = 64;  // elements in a 128-byte swizzled row
+constexpr int kSlab = 64;  // 16-bit elements in a 128-byte swizzled row
 constexpr int kSlabRowBytes = 128;
 constexpr int kChunkBytes = kMmaRows * kSlabRowBytes;  // the output leaves in chunks of up to 64 x 64
 constexpr int kGroupBytes = kWarpgroup * 16;           // a consumer's sums for one group of 8 columns
 constexpr int kMaxStages = 24;
+constexpr int kScaleSpan = 128;           // of K, and of B's rows, under one block scale
 constexpr int kHalfSmBytes = 113 * 1024;  // two blocks of this size share an SM
 
 struct Geometry {
   int tile_m, tile_n;  // tile_n counts rows of B
   int out_n;           // columns of D: half of tile_n under swiglu
   bool gated;
-  int sharers;  // consumers that work on one tile
-  int blocks;   // of 64 rows, for each consumer
-  int sums;     // registers for each thread
+  int sharers;      // consumers that work on one tile
+  int blocks;       // of 64 rows, for each consumer
+  int sums;         // registers for each thread
+  int slab, slabs;  // elements of K in a swizzled row, and such rows in a stage
+  int partials;     // products of one block and slab that are in flight at once, if they are promoted
+  int scale_grain;  // rows of B that share a block scale in every tile
   int out_blocks, out_groups;
   int chunks_across, chunks, held_chunks;
   int multicast, cluster;
 
   int a_bytes, b_bytes, stage_bytes;
+  int slab_scales;         // floats in shared memory: A's, then B's
+  int tile_scales;         // for each consumer: its rows', then the columns'
   int unit_groups, units;  // what the blocks of a K split divide among them to add up
   int inbox_bytes;         // for each consumer
   bool inbox_in_ring, staging_in_ring;
-  int inbox_offset, staging_offset, barrier_offset, smem_bytes;
+  int inbox_offset, staging_offset, scale_offset, table_offset, barrier_offset, smem_bytes;
 
   int threads, blocks_per_sm;
   int entry_registers, producer_registers, consumer_registers;  // all 0 if none are moved
 };
 
-WW_SHARED int operand_bytes(int extent, bool major_mn, int depth) {
-  return (major_mn ? round_up(extent, kSlab) : extent) * depth * 2;
+WW_SHARED int operand_bytes(int extent, bool major_mn, int slabs) {
+  return (major_mn ? round_up(extent, kSlab) : extent) * slabs * kSlabRowBytes;
+}
+
+// An expert's last tile is loaded in boxes of this many rows: a quarter of the tile, or else less.
+WW_SHARED int ragged_box_rows(int tile_m) {
+  int rows = greater(8, tile_m / 32 * 8);
+  while (tile_m % rows != 0) rows -= 8;
+  return rows;
 }
 
 WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
@@ -95,6 +118,14 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.sharers = t.pingpong ? 1 : t.consumers;
   g.blocks = ceil_div(t.rows, kMmaRows * g.sharers);
   g.sums = g.blocks * t.cols / 2;
+  g.slab = kSlabRowBytes / size_bytes(spec.operands.input);
+  g.slabs = t.depth / g.slab;
+  if (spec.operands.promoted) {
+    g.partials = g.slabs * g.blocks;
+    while (g.partials > 1 && (g.partials * t.cols > 128 || g.slabs * g.blocks % g.partials != 0))
+      --g.partials;
+  }
+  g.scale_grain = lesser(kScaleSpan, g.out_n & -g.out_n);
   g.out_blocks = g.gated && t.swapped ? g.blocks / 2 : g.blocks;
   g.out_groups = (g.gated && !t.swapped ? t.cols / 2 : t.cols) / 8;
   g.chunks_across = ceil_div(g.out_groups, 8);
@@ -105,8 +136,8 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
 
 WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
   const Tiling& t = spec.tiling;
-  g.a_bytes = operand_bytes(g.tile_m, spec.operands.a_major_m, t.depth);
-  g.b_bytes = operand_bytes(g.tile_n, spec.operands.b_major_n, t.depth);
+  g.a_bytes = operand_bytes(g.tile_m, spec.operands.a_major_m, g.slabs);
+  g.b_bytes = operand_bytes(g.tile_n, spec.operands.b_major_n, g.slabs);
   g.stage_bytes = g.a_bytes + g.b_bytes;
 
   const bool direct = t.store == Store::direct;
@@ -125,23 +156,38 @@ WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
   g.staging_offset = g.staging_in_ring ? reused_by_inbox : end;
   end += direct ? 0 : t.consumers * t.staging * kChunkBytes;
   g.inbox_offset = g.inbox_in_ring ? 0 : end;
-  g.barrier_offset = end + inboxes - reused_by_inbox;
+  g.scale_offset = end + inboxes - reused_by_inbox;
+
+  if (spec.operands.scaled == Scaled::block) g.slab_scales = g.tile_m + round_up(g.tile_n / g.scale_grain, 4);
+  if (spec.operands.scaled == Scaled::outer) g.tile_scales = g.blocks * kMmaRows + t.cols;
+  g.table_offset = g.scale_offset + 4 * (t.stages * g.slabs * g.slab_scales + t.consumers * g.tile_scales);
+  g.barrier_offset = g.table_offset + 8 * spec.operands.expert_slots;
   g.smem_bytes = g.barrier_offset + 8 * (2 * t.stages + t.consumers);
+}
+
+// Registers that a consumer's main loop fills with sums, partial sums and scales.
+WW_SHARED int loop_registers(const KernelSpec& spec, const Geometry& g) {
+  const Tiling& t = spec.tiling;
+  const int column_scales = t.swapped ? t.cols / 4 : t.cols / g.scale_grain;
+  const int scales = ceil_div(g.partials, g.blocks) * column_scales + 2 * g.partials;
+  return g.sums + g.partials * t.cols / 2 + (spec.operands.scaled == Scaled::block ? scales : 0);
 }
 
 WW_SHARED void share_registers(const KernelSpec& spec, Geometry& g) {
   const Tiling& t = spec.tiling;
   // What addresses, counters and the loads of a bias or addend leave of a consumer's share.
   const int for_data = (t.consumers == 3 ? 128 : 200) - (spec.operands.terms && t.swapped ? 32 : 0);
-  if (t.store == Store::overlapped) g.held_chunks = lesser(g.chunks, greater(0, for_data - g.sums) / 16);
-  const int data = g.sums + 16 * g.held_chunks;
-  // Registers move between whole warpgroups. Where none need to, the producer is a single warp.
+  const int in_loop = loop_registers(spec, g);
+  if (t.store == Store::overlapped) g.held_chunks = lesser(g.chunks, greater(0, for_data - in_loop) / 16);
+  const int data = in_loop + 16 * g.held_chunks;
+  // Registers move between whole warpgroups. Where none need to, there are only the warps that load.
   if (data > (t.consumers == 3 ? 48 : 96) && t.consumers > 1) {
     g.entry_registers = t.consumers == 2 ? 168 : 128;
     g.producer_registers = t.consumers == 2 ? 40 : 32;
     g.consumer_registers = t.consumers == 2 ? 232 : 160;
   }
-  g.threads = t.consumers * kWarpgroup + (g.entry_registers > 0 ? kWarpgroup : 32);
+  const int loading_warps = spec.operands.scaled == Scaled::block ? 2 : 1;
+  g.threads = t.consumers * kWarpgroup + (g.entry_registers > 0 ? kWarpgroup : 32 * loading_warps);
   const bool few_registers = (t.consumers == 1 && data <= 128) || (t.consumers == 2 && data <= 48);
   g.blocks_per_sm = few_registers && g.smem_bytes <= kHalfSmBytes ? 2 : 1;
 }

@@ -23,6 +23,14 @@ WW_DEVICE void for_each_element(const Extents& extents, Visit visit) {
   });
 }
 
+// Cuts a value down to an 8-bit type in plain arithmetic, since older GPUs have no instruction for it.
+WW_DEVICE u8 cut_to_byte(Element type, float value) {
+  if (type == Element::int8) return static_cast<u8>(lesser(127, greater(-128, __float2int_rn(value))));
+  if (type == Element::e5m2) return static_cast<u8>(ptx::pack<Element::fp16>(value, 0.0F) >> 8);
+  const u32 half = ptx::pack<Element::fp16>(value / 256.0F, 0.0F);
+  return static_cast<u8>((half >> 8 & 0x80) | lesser(0x7EU, (half & 0x7FFF) >> 7));
+}
+
 // Normal values: the SplitMix64 mixer, then the Box-Muller transform.
 WW_DEVICE void fill(const FillParams& params) {
   for_each_index(params.count, [&](i64 i) {
@@ -32,7 +40,12 @@ WW_DEVICE void fill(const FillParams& params) {
     bits ^= bits >> 31;
     const float radius = sqrtf(-2.0F * logf(static_cast<float>((bits >> 40) + 1) * 0x1p-24F));
     const float turn = static_cast<float>(bits & 0xFFFFFF) * 0x1p-23F;
-    ptx::store_element(params.type, params.data, i, params.scale * radius * cospif(turn));
+    const float value = params.scale * radius * cospif(turn);
+    if (size_bytes(params.type) == 1) {
+      static_cast<u8*>(params.data)[i] = cut_to_byte(params.type, value);
+    } else {
+      ptx::store_element(params.type, params.data, i, value);
+    }
   });
 }
 
@@ -46,7 +59,9 @@ WW_DEVICE void finish(const FinishParams& params) {
     const auto biased = [&](i64 in_column) {
       const float bias =
           params.bias == nullptr ? 0.0F : ptx::load_element(params.out.type, params.bias, in_column);
-      return at(params.product, in_column) + bias;
+      if (params.a_scales.data == nullptr) return at(params.product, in_column) + bias;
+      const float scale = *params.a_scales.at(batch, row, 0) * *params.b_scales.at(batch, in_column, 0);
+      return params.alpha * (at(params.product, in_column) * scale) + bias;
     };
     float value = gemm::activate(params.nonlinearity, biased(column));
     if (params.nonlinearity == gemm::Nonlinearity::swiglu) value *= biased(params.extents.columns + column);

@@ -1,6 +1,7 @@
 // What the plain kernels are told. Shared with the host.
 #pragma once
 
+#include "kernels/gemm/params.hpp"
 #include "kernels/gemm/spec.hpp"
 
 namespace warpwright::util {
@@ -33,13 +34,16 @@ struct FillParams {
   u64 seed;
 };
 
-// out = activation(product + bias) + beta addend. A null product, bias or addend counts as zero.
+// out = activation(alpha a_scale b_scale product + bias) + beta addend. A null product, bias or addend counts
+// as zero. Where the scales are null, they and alpha count as one.
 struct FinishParams {
   View product, addend, out;
   const void* bias;  // of the output's type
   Extents extents;   // of the output
   gemm::Nonlinearity nonlinearity;
   float beta;
+  gemm::ScaleGrid a_scales, b_scales;  // by row and by column of the product
+  float alpha;
 };
 
 // The whole operation, in double precision, into a packed fp32 array.
@@ -51,6 +55,8 @@ struct ReferenceParams {
   i64 k;
   gemm::Nonlinearity nonlinearity;
   float alpha, beta;
+  gemm::ScaleGrid a_scales, b_scales;  // or null
+  int b_scale_rows = 1;                // that share one scale
 };
 
 struct Discrepancy {

@@ -40,14 +40,21 @@ WW_DEVICE void reference(const ReferenceParams& params) {
     const auto at = [&](const View& view, i64 row, i64 column) -> double {
       return ptx::load_element(view.type, view.data, view.index(batch, row, column));
     };
+    const auto scale = [&](const gemm::ScaleGrid& scales, i64 row, i64 k) -> double {
+      return scales.data == nullptr ? 1 : *scales.at(batch, row, k / gemm::kScaleSpan);
+    };
     const int halves = params.nonlinearity == gemm::Nonlinearity::swiglu ? 2 : 1;
     for (int half = 0; half < halves; ++half) {
       double sums[4][4] = {};
       for (i64 k0 = 0; k0 < params.k; k0 += kDepth) {
         for (int i = y; i < kTile; i += 16) {
-          const bool in_k = k0 + x < params.k;
-          a[x][i] = in_k && m0 + i < out.rows ? at(params.a, m0 + i, k0 + x) : 0;
-          b[x][i] = in_k && n0 + i < out.columns ? at(params.b, k0 + x, half * out.columns + n0 + i) : 0;
+          const i64 k = k0 + x;
+          const i64 n = half * out.columns + n0 + i;
+          a[x][i] = b[x][i] = 0;
+          if (k < params.k && m0 + i < out.rows)
+            a[x][i] = at(params.a, m0 + i, k) * scale(params.a_scales, m0 + i, k);
+          if (k < params.k && n0 + i < out.columns)
+            b[x][i] = at(params.b, k, n) * scale(params.b_scales, n / params.b_scale_rows, k);
         }
         __syncthreads();
         for (int k = 0; k < kDepth; ++k) {

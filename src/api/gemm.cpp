@@ -26,10 +26,7 @@ using gemm::Task;
 
 Task task_for(const GemmProblem& problem, const PlanOptions& options) {
   validate(problem);
-  if (size_bytes(problem.dtype) == 1) {
-    throw std::invalid_argument(
-        fmt::format("a product takes bf16, fp16, fp32 or tf32, not {}", name(problem.dtype)));
-  }
+  if (const auto why = why_no_tensor_core_takes(problem)) throw std::invalid_argument(*why);
   validate(options);
   return {canonical(problem), gpu::device(options.device), options};
 }
@@ -66,6 +63,15 @@ void require(const void* pointer, const char* operand, DType dtype) {
   }
 }
 
+void check_scales(const Scales& scales, const char* operand, const GemmProblem& problem) {
+  if (is_scaled(problem)) {
+    require(scales.data, operand, DType::fp32);
+  } else if (scales.data != nullptr) {
+    throw std::invalid_argument(
+        fmt::format("{} are given, but {} inputs take none", operand, name(problem.dtype)));
+  }
+}
+
 }  // namespace
 
 struct GemmPlan::State {
@@ -89,7 +95,7 @@ struct GemmPlan::State {
   [[nodiscard]] const Runner& runner_for(const GemmArguments& arguments) const {
     const int alignment = gemm::pointer_alignment(arguments);
     if (alignment == gemm::kNativeAlignment) return *runner;
-    if (!tune::may_use_vendor(task.options)) {
+    if (!tune::may_use_vendor(task.options) || task.problem.experts > 0) {
       throw std::invalid_argument(
           fmt::format("our kernels need pointers aligned to {} bytes, and one for {} is aligned to only {}",
                       gemm::kNativeAlignment, warpwright::describe(task.problem), alignment));
@@ -112,6 +118,13 @@ struct GemmPlan::State {
     if (!multiplies(arguments)) return;
     require(arguments.a, "A", problem.dtype);
     for (int part = 0; part < part_count(problem); ++part) require(arguments.b.at(part), "B", problem.dtype);
+    check_scales(arguments.a_scales, "A's scales", problem);
+    check_scales(arguments.b_scales, "B's scales", problem);
+    if (problem.experts > 0 &&
+        (arguments.ends == nullptr || std::bit_cast<std::uintptr_t>(arguments.ends) % 4 != 0)) {
+      throw std::invalid_argument(
+          fmt::format("ends is {}, which is no address of int32 values", fmt::ptr(arguments.ends)));
+    }
   }
 
   Task task;

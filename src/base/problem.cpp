@@ -13,10 +13,12 @@ namespace {
 constexpr std::array<std::string_view, 7> kDTypes{"bf16", "fp16", "fp32", "tf32", "e4m3", "e5m2", "int8"};
 constexpr std::array<std::string_view, 4> kLayouts{"nn", "nt", "tn", "tt"};
 constexpr std::array<std::string_view, 6> kActivations{"none", "relu", "gelu", "gelu_tanh", "silu", "swiglu"};
+constexpr std::array<std::string_view, 3> kScalings{"tensor", "row", "block"};
 constexpr std::array<std::string_view, 3> kBackends{"auto", "native", "cublaslt"};
 
 // cuBLASLt and the copy engine both index a dimension with 32 signed bits.
 constexpr std::int64_t kMaxSize = (std::int64_t{1} << 31) - 1;
+constexpr std::int64_t kMaxInt8Depth = kMaxSize / 128 / 128;
 constexpr double kMaxElements = 0x1p56;
 
 template <class Enum, std::size_t kCount>
@@ -73,6 +75,49 @@ void validate_parts(const GemmProblem& problem) {
   }
 }
 
+void validate_types(const GemmProblem& problem) {
+  const DType output = output_type(problem);
+  if (b_type(problem) != problem.dtype && !(is_fp8(problem.dtype) && is_fp8(b_type(problem)))) {
+    throw std::invalid_argument(fmt::format("A is {} and B is {}, but only e4m3 and e5m2 can be mixed",
+                                            name(problem.dtype), name(b_type(problem))));
+  }
+  if (is_scaled(problem) && size_bytes(output) == 1) {
+    throw std::invalid_argument(
+        fmt::format("{} inputs give bf16, fp16 or fp32 output, not {}", name(problem.dtype), name(output)));
+  }
+  if (!is_scaled(problem) && output != problem.dtype && output != DType::fp32) {
+    throw std::invalid_argument(
+        fmt::format("{0} inputs give {0} or fp32 output, not {1}", name(problem.dtype), name(output)));
+  }
+  if (!is_scaled(problem) && problem.scaling != Scaling::tensor) {
+    throw std::invalid_argument(
+        fmt::format("{} scales need 8-bit inputs, not {}", name(problem.scaling), name(problem.dtype)));
+  }
+  if (problem.fast_accumulation && (!is_fp8(problem.dtype) || problem.scaling == Scaling::block)) {
+    throw std::invalid_argument("fast accumulation needs FP8 inputs with tensor or row scales");
+  }
+}
+
+void validate_experts(const GemmProblem& problem) {
+  if (problem.experts < 0 || problem.experts > kMaxSize) {
+    throw std::invalid_argument(fmt::format("experts is {}, not from 0 to {}", problem.experts, kMaxSize));
+  }
+  if (problem.experts > 0 && (a_transposed(problem.layout) || problem.batch != 1 || problem.bias ||
+                              problem.addend || part_count(problem) > 1)) {
+    throw std::invalid_argument(
+        fmt::format("experts need layout nt or nn, a batch of 1, and no bias, addend or parts, unlike {}",
+                    describe(problem)));
+  }
+}
+
+std::int64_t scale_blocks(std::int64_t size) { return (size + kScaleBlock - 1) / kScaleBlock; }
+std::int64_t scale_pitch(std::int64_t count) { return (count + 3) / 4 * 4; }
+
+ScaleLayout outer_scales(Scaling scaling, const Storage& stored) {
+  const std::int64_t rows = scaling == Scaling::row ? stored.rows : 1;
+  return {rows, 1, stored.batch, 1, 0, scale_pitch(rows)};
+}
+
 Strides canonical_strides(const Storage& stored) {
   Strides strides;
   if (stored.rows > 1 && stored.row_stride != stored.columns) strides.row = stored.row_stride;
@@ -93,6 +138,7 @@ std::string describe_strides(char operand, const Strides& strides) {
 std::string_view name(DType dtype) { return kDTypes.at(static_cast<std::size_t>(dtype)); }
 std::string_view name(Layout layout) { return kLayouts.at(static_cast<std::size_t>(layout)); }
 std::string_view name(Activation activation) { return kActivations.at(static_cast<std::size_t>(activation)); }
+std::string_view name(Scaling scaling) { return kScalings.at(static_cast<std::size_t>(scaling)); }
 std::string_view name(Backend backend) { return kBackends.at(static_cast<std::size_t>(backend)); }
 
 DType parse_dtype(std::string_view text) { return parse<DType>(text, kDTypes, "dtype"); }
@@ -100,6 +146,7 @@ Layout parse_layout(std::string_view text) { return parse<Layout>(text, kLayouts
 Activation parse_activation(std::string_view text) {
   return parse<Activation>(text, kActivations, "activation");
 }
+Scaling parse_scaling(std::string_view text) { return parse<Scaling>(text, kScalings, "scaling"); }
 Backend parse_backend(std::string_view text) { return parse<Backend>(text, kBackends, "backend"); }
 
 std::int64_t Storage::extent() const {
@@ -113,8 +160,9 @@ Storage storage_a(const GemmProblem& problem) {
 }
 
 Storage storage_b(const GemmProblem& problem) {
-  return b_transposed(problem.layout) ? resolve(problem.n, problem.k, problem.batch, problem.b)
-                                      : resolve(problem.k, problem.n, problem.batch, problem.b);
+  const std::int64_t matrices = problem.experts > 0 ? problem.experts : problem.batch;
+  return b_transposed(problem.layout) ? resolve(problem.n, problem.k, matrices, problem.b)
+                                      : resolve(problem.k, problem.n, matrices, problem.b);
 }
 
 Storage storage_c(const GemmProblem& problem) {
@@ -125,8 +173,26 @@ Storage storage_d(const GemmProblem& problem) {
   return resolve(problem.m, output_columns(problem), problem.batch, problem.d);
 }
 
+ScaleLayout usual_a_scales(const GemmProblem& problem) {
+  if (problem.scaling != Scaling::block) return outer_scales(problem.scaling, storage_a(problem));
+  const std::int64_t pitch = scale_pitch(problem.m);
+  return {problem.m, scale_blocks(problem.k), problem.batch, 1, pitch, pitch * scale_blocks(problem.k)};
+}
+
+ScaleLayout usual_b_scales(const GemmProblem& problem) {
+  const Storage b = storage_b(problem);
+  if (problem.scaling != Scaling::block) return outer_scales(problem.scaling, b);
+  const std::int64_t rows = scale_blocks(problem.n);
+  const std::int64_t pitch = scale_pitch(scale_blocks(problem.k));
+  return {rows, scale_blocks(problem.k), b.batch, pitch, 1, rows * pitch};
+}
+
+bool is_scaled(const GemmProblem& problem) { return size_bytes(problem.dtype) == 1; }
+
+DType b_type(const GemmProblem& problem) { return problem.b_dtype.value_or(problem.dtype); }
+
 DType output_type(const GemmProblem& problem) {
-  const DType from_input = size_bytes(problem.dtype) == 1 ? DType::bf16 : problem.dtype;
+  const DType from_input = is_scaled(problem) ? DType::bf16 : problem.dtype;
   const DType type = problem.out_dtype.value_or(from_input);
   return type == DType::tf32 ? DType::fp32 : type;
 }
@@ -155,7 +221,9 @@ double least_bytes(const GemmProblem& problem) {
            static_cast<double>(stored.batch_stride == 0 ? 1 : stored.batch);
   };
   const double outputs = elements(storage_d(problem)) + (problem.addend ? elements(storage_c(problem)) : 0);
-  return (elements(storage_a(problem)) + elements(storage_b(problem))) * size_bytes(problem.dtype) +
+  Storage b = storage_b(problem);
+  if (problem.experts > 0) b.batch = std::min(problem.experts, problem.m);
+  return (elements(storage_a(problem)) + elements(b)) * size_bytes(problem.dtype) +
          outputs * size_bytes(output_type(problem));
 }
 
@@ -165,15 +233,12 @@ void validate(const GemmProblem& problem) {
     throw std::invalid_argument(fmt::format("m = {}, n = {}, k = {} and batch = {} must each be from 0 to {}",
                                             problem.m, problem.n, problem.k, problem.batch, kMaxSize));
   }
-  const DType output = output_type(problem);
-  if (size_bytes(problem.dtype) > 1 && output != problem.dtype && output != DType::fp32) {
-    throw std::invalid_argument(
-        fmt::format("{0} inputs give {0} or fp32 output, not {1}", name(problem.dtype), name(output)));
-  }
+  validate_types(problem);
   if (problem.activation == Activation::swiglu && problem.n % 2 != 0) {
     throw std::invalid_argument(fmt::format("swiglu needs an even n (gate and up), not {}", problem.n));
   }
   validate_parts(problem);
+  validate_experts(problem);
   validate_strides('A', problem.a);
   validate_strides('B', problem.b);
   validate_strides('C', problem.c);
@@ -205,8 +270,31 @@ void validate(const PlanOptions& options) {
   }
 }
 
+std::optional<std::string> why_no_tensor_core_takes(const GemmProblem& problem) {
+  if (!is_scaled(problem) || flops(problem) == 0) return std::nullopt;
+  if (problem.layout != Layout::nt || part_count(problem) > 1) {
+    return fmt::format(
+        "8-bit tensor cores need A stored as {}x{} and one B stored as {}x{} (layout nt), not {}", problem.m,
+        problem.k, problem.n, problem.k, describe(problem));
+  }
+  for (const auto& [operand, stored] :
+       {std::pair('A', storage_a(problem)), std::pair('B', storage_b(problem))}) {
+    if ((stored.rows > 1 && stored.row_stride % 16 != 0) ||
+        (stored.batch > 1 && stored.batch_stride % 16 != 0)) {
+      return fmt::format(
+          "8-bit tensor cores need rows that start on multiples of 16 bytes, unlike {}'s in {}", operand,
+          describe(problem));
+    }
+  }
+  if (problem.dtype == DType::int8 && problem.scaling != Scaling::block && problem.k > kMaxInt8Depth) {
+    return fmt::format("int8 sums may overflow 32 bits past k = {}, and k is {}", kMaxInt8Depth, problem.k);
+  }
+  return std::nullopt;
+}
+
 GemmProblem canonical(GemmProblem problem) {
   const DType output = output_type(problem);
+  if (problem.b_dtype == problem.dtype) problem.b_dtype.reset();
   problem.out_dtype.reset();
   if (output != output_type(problem)) problem.out_dtype = output;
   problem.a = canonical_strides(storage_a(problem));
@@ -220,7 +308,11 @@ std::string describe(const GemmProblem& problem) {
   std::string text = problem.batch == 1 ? "" : fmt::format("{}x", problem.batch);
   text += fmt::format("{}x{}x{} {} {}", problem.m, problem.n, problem.k, name(problem.layout),
                       name(problem.dtype));
+  if (problem.b_dtype) text += fmt::format("*{}", name(*problem.b_dtype));
   if (problem.out_dtype) text += fmt::format("->{}", name(*problem.out_dtype));
+  if (problem.scaling != Scaling::tensor) text += fmt::format(" {}-scaled", name(problem.scaling));
+  if (problem.fast_accumulation) text += " fast";
+  if (problem.experts > 0) text += fmt::format(" experts={}", problem.experts);
   if (problem.bias) text += " bias";
   if (problem.activation != Activation::none) text += fmt::format(" {}", name(problem.activation));
   if (problem.addend) text += " +C";

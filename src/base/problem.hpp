@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,18 +14,24 @@ namespace warpwright {
 std::string_view name(DType dtype);
 std::string_view name(Layout layout);
 std::string_view name(Activation activation);
+std::string_view name(Scaling scaling);
 std::string_view name(Backend backend);
 
 // Each throws std::invalid_argument, listing the names that exist.
 DType parse_dtype(std::string_view text);
 Layout parse_layout(std::string_view text);
 Activation parse_activation(std::string_view text);
+Scaling parse_scaling(std::string_view text);
 Backend parse_backend(std::string_view text);
 
 constexpr int size_bytes(DType dtype) {
   if (dtype == DType::fp32 || dtype == DType::tf32) return 4;
   return dtype == DType::bf16 || dtype == DType::fp16 ? 2 : 1;
 }
+
+constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
+
+constexpr std::int64_t kScaleBlock = 128;
 
 constexpr bool a_transposed(Layout layout) { return layout == Layout::tn || layout == Layout::tt; }
 constexpr bool b_transposed(Layout layout) { return layout == Layout::nt || layout == Layout::tt; }
@@ -42,20 +49,38 @@ struct Storage {
 };
 
 Storage storage_a(const GemmProblem& problem);
-Storage storage_b(const GemmProblem& problem);  // as if its parts were concatenated
+Storage storage_b(const GemmProblem& problem);  // as if its parts were concatenated, or its experts a batch
 Storage storage_c(const GemmProblem& problem);
 Storage storage_d(const GemmProblem& problem);
 
+// The scales of A or of B, in the layout that cuBLASLt reads in place and our kernels read fastest: A's run
+// along M, and B's block scales along K, in runs of whole 16 bytes. Strides are those of `Scales`.
+struct ScaleLayout {
+  std::int64_t rows, blocks, batch;  // how many scales there are along each axis
+  std::int64_t row_stride, k_stride, batch_stride;
+
+  [[nodiscard]] std::int64_t extent() const { return batch * batch_stride; }  // with the padding
+};
+
+ScaleLayout usual_a_scales(const GemmProblem& problem);
+ScaleLayout usual_b_scales(const GemmProblem& problem);
+
+bool is_scaled(const GemmProblem& problem);
+DType b_type(const GemmProblem& problem);
 DType output_type(const GemmProblem& problem);
 std::int64_t output_columns(const GemmProblem& problem);
 int part_count(const GemmProblem& problem);  // 1 for an undivided B
 std::int64_t part_width(const GemmProblem& problem, int part);
 double flops(const GemmProblem& problem);
-double least_bytes(const GemmProblem& problem);  // each operand moved once
+double least_bytes(
+    const GemmProblem& problem);  // each operand moved once, and one expert at most for each row
 
 // Throws std::invalid_argument, naming the values, unless the sizes and strides describe a product.
 void validate(const GemmProblem& problem);
 void validate(const PlanOptions& options);
+
+// A valid product that neither our kernels nor cuBLASLt can run, on any GPU: why, and what to change.
+std::optional<std::string> why_no_tensor_core_takes(const GemmProblem& problem);
 
 // The one spelling of a problem: defaults, packed strides and strides that cannot matter are unset.
 GemmProblem canonical(GemmProblem problem);

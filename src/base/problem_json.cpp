@@ -27,11 +27,15 @@ Json problem_to_json(const GemmProblem& problem) {
             {"batch", problem.batch},
             {"dtype", name(problem.dtype)},
             {"layout", name(problem.layout)}};
+  if (problem.b_dtype) json["b_dtype"] = name(*problem.b_dtype);
   if (problem.out_dtype) json["out_dtype"] = name(*problem.out_dtype);
   if (problem.bias) json["bias"] = true;
   if (problem.addend) json["addend"] = true;
   if (problem.activation != Activation::none) json["activation"] = name(problem.activation);
   if (part_count(problem) > 1) json["parts"] = problem.parts;
+  if (problem.scaling != Scaling::tensor) json["scaling"] = name(problem.scaling);
+  if (problem.fast_accumulation) json["fast_accumulation"] = true;
+  if (problem.experts > 0) json["experts"] = problem.experts;
   for (const auto& [operand, member] : kOperands) {
     const Strides& strides = problem.*member;
     if (strides.row) json[std::string("ld") + operand] = *strides.row;
@@ -45,11 +49,15 @@ GemmProblem problem_from_json(const Json& json) {
   problem.batch = whole(json, "batch");
   problem.dtype = parse_dtype(json.at("dtype").get<std::string>());
   problem.layout = parse_layout(json.at("layout").get<std::string>());
+  if (json.contains("b_dtype")) problem.b_dtype = parse_dtype(json.at("b_dtype").get<std::string>());
   if (json.contains("out_dtype")) problem.out_dtype = parse_dtype(json.at("out_dtype").get<std::string>());
   problem.bias = json.value("bias", false);
   problem.addend = json.value("addend", false);
   problem.activation = parse_activation(json.value("activation", "none"));
   problem.parts = json.value("parts", problem.parts);
+  problem.scaling = parse_scaling(json.value("scaling", "tensor"));
+  problem.fast_accumulation = json.value("fast_accumulation", false);
+  if (json.contains("experts")) problem.experts = whole(json, "experts");
   for (const auto& [operand, member] : kOperands) {
     const std::string row = std::string("ld") + operand;
     const std::string batch = std::string("batch_stride_") + operand;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "base/problem.hpp"
@@ -41,6 +42,17 @@ bool even(const Storage& stored) {
   return stored.row_stride % 2 == 0 && (stored.batch == 1 || stored.batch_stride % 2 == 0);
 }
 
+Scaled scaled_of(const GemmProblem& problem) {
+  if (!is_scaled(problem)) return Scaled::no;
+  return problem.scaling == Scaling::block ? Scaled::block : Scaled::outer;
+}
+
+// One size serves most models, so that they share the shipped kernels.
+int expert_slots_for(i64 experts) {
+  return experts == 0 ? 0
+                      : static_cast<int>(std::bit_ceil(std::clamp<u64>(experts, kUsualExpertSlots, 1 << 20)));
+}
+
 }  // namespace
 
 int Task::usable_sms() const {
@@ -48,8 +60,14 @@ int Task::usable_sms() const {
 }
 
 Element element_of(DType dtype) {
-  if (dtype == DType::bf16) return Element::bf16;
-  return dtype == DType::fp16 ? Element::fp16 : Element::fp32;
+  using enum Element;
+  constexpr std::array kElements{bf16, fp16, fp32, fp32, e4m3, e5m2, int8};  // in the order of DType
+  return kElements.at(static_cast<std::size_t>(dtype));
+}
+
+ScaleGrid scale_grid(const Scales& scales, Scaling scaling) {
+  return {scales.data, scales.batch_stride, scaling == Scaling::tensor ? 0 : scales.row_stride,
+          scaling == Scaling::block ? scales.k_stride : 0};
 }
 
 Nonlinearity nonlinearity_of(Activation activation) {
@@ -59,14 +77,19 @@ Nonlinearity nonlinearity_of(Activation activation) {
 
 Operands operands_of(const GemmProblem& problem) {
   const bool even_parts = std::ranges::all_of(problem.parts, [](auto width) { return width % 2 == 0; });
-  return {.input = element_of(problem.dtype),
-          .output = element_of(output_type(problem)),
-          .a_major_m = a_transposed(problem.layout),
-          .b_major_n = !b_transposed(problem.layout),
-          .terms = problem.bias || problem.addend,
-          .even = even_parts && output_columns(problem) % 2 == 0 && even(storage_d(problem)) &&
-                  even(storage_c(problem)),
-          .nonlinearity = nonlinearity_of(problem.activation)};
+  return {
+      .input = element_of(problem.dtype),
+      .output = element_of(output_type(problem)),
+      .a_major_m = a_transposed(problem.layout),
+      .b_major_n = !b_transposed(problem.layout),
+      .terms = problem.bias || problem.addend,
+      .even = even_parts && output_columns(problem) % 2 == 0 && even(storage_d(problem)) &&
+              even(storage_c(problem)),
+      .nonlinearity = nonlinearity_of(problem.activation),
+      .b_input = element_of(b_type(problem)),
+      .scaled = scaled_of(problem),
+      .promoted = problem.scaling == Scaling::block || (is_fp8(problem.dtype) && !problem.fast_accumulation),
+      .expert_slots = expert_slots_for(problem.experts)};
 }
 
 gpu::KernelSource kernel_source(const KernelSpec& spec) {
@@ -75,20 +98,21 @@ gpu::KernelSource kernel_source(const KernelSpec& spec) {
   const Geometry geometry = geometry_of(spec);
   const auto number = [](auto enumerator) { return static_cast<int>(enumerator); };
   const std::string name = fmt::format("warpwright_gemm_{}x{}x{}", geometry.tile_m, geometry.tile_n, t.depth);
-  return {name,
-          fmt::format(R"(#include "kernels/gemm/gemm.cuh"
+  return {name, fmt::format(R"(#include "kernels/gemm/gemm.cuh"
 using namespace warpwright;
 using namespace warpwright::gemm;
 constexpr KernelSpec kSpec{{{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, Store({}), {}}},
-                           {{Element({}), Element({}), {}, {}, {}, {}, Nonlinearity({})}}}};
+                           {{Element({}), Element({}), {}, {}, {}, {}, Nonlinearity({}), Element({}),
+                            Scaled({}), {}, {}}}}};
 extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ GemmParams params) {{
   run_block<kSpec>(params);
 }}
 )",
-                      t.rows, t.cols, t.depth, t.stages, t.consumers, t.pingpong, t.swapped, t.cluster_m,
-                      t.cluster_n, t.cluster_k, t.stream_k, number(t.store), t.staging, number(o.input),
-                      number(o.output), o.a_major_m, o.b_major_n, o.terms, o.even || t.swapped,
-                      number(o.nonlinearity), geometry.threads, geometry.blocks_per_sm, name)};
+                            t.rows, t.cols, t.depth, t.stages, t.consumers, t.pingpong, t.swapped,
+                            t.cluster_m, t.cluster_n, t.cluster_k, t.stream_k, number(t.store), t.staging,
+                            number(o.input), number(o.output), o.a_major_m, o.b_major_n, o.terms,
+                            o.even || t.swapped, number(o.nonlinearity), number(o.b_input), number(o.scaled),
+                            o.promoted, o.expert_slots, geometry.threads, geometry.blocks_per_sm, name)};
 }
 
 gpu::KernelSource kernel_source(const GemmConfig& config, const GemmProblem& problem) {

@@ -7,11 +7,13 @@
 #include "base/problem_json.hpp"
 #include "gpu/compiler.hpp"
 #include "gpu/device.hpp"
+#include "kernels/gemm/params.hpp"
 #include "kernels/gemm/spec.hpp"
-#include "warpwright/plan.hpp"
-#include "warpwright/problem.hpp"
+#include "warpwright/gemm.hpp"
 
 namespace warpwright::gemm {
+
+constexpr int kUsualExpertSlots = 256;
 
 struct GemmConfig {
   Tiling tiling;  // compiled in; everything below is told at launch
@@ -38,6 +40,9 @@ struct Task {
 Operands operands_of(const GemmProblem& problem);
 Element element_of(DType dtype);
 Nonlinearity nonlinearity_of(Activation activation);
+
+// With a stride of 0 along each axis that the scaling does not have.
+ScaleGrid scale_grid(const Scales& scales, Scaling scaling);
 
 gpu::KernelSource kernel_source(const KernelSpec& spec);
 gpu::KernelSource kernel_source(const GemmConfig& config, const GemmProblem& problem);

@@ -82,7 +82,7 @@ std::vector<KernelSpec> covering_set() {
     for (Operands operands :
          {Operands{}, Operands{.terms = true}, Operands{.nonlinearity = Nonlinearity::swiglu},
           Operands{.b_major_n = true}, Operands{.a_major_m = true, .b_major_n = true}}) {
-      operands.input = operands.output = type;
+      operands.input = operands.b_input = operands.output = type;
       for (const Tiling& tiling : covering_tilings(operands)) specs.push_back({tiling, operands});
     }
   }

@@ -171,6 +171,7 @@ std::optional<std::string> why_not_native(const Task& task) {
   if (problem.dtype != DType::bf16 && problem.dtype != DType::fp16) {
     return fmt::format("our kernels take bf16 and fp16, not {}", name(problem.dtype));
   }
+  if (problem.experts > 0) return "our kernels take no experts";
   const auto [least, most] = std::minmax({problem.m, problem.n, problem.k, problem.batch});
   if (least == 0 || most > kMaxCount || flops(problem) > 0x1p62) {
     return fmt::format("our kernels take sizes from 1 to {}, not {}", kMaxCount, describe(problem));

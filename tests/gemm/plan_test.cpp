@@ -201,7 +201,7 @@ TEST_F(GpuPlan, BadArgumentsAreRefusedBeforeAnyLaunchOrRecord) {
   EXPECT_THAT([&] { plan.launch({.d = testbed.output().data()}, {}, stream()); }, RefusesWith("A is 0x0"));
   EXPECT_THAT([&] { GemmPlan(problem, {.device = 99, .tune = true}); }, RefusesWith("no GPU 99"));
   EXPECT_THAT([] { GemmPlan({.m = 8, .n = 8, .k = 8, .dtype = DType::e4m3}, {.tune = true}); },
-              RefusesWith("not e4m3"));
+              RefusesWith("multiples of 16 bytes"));
   EXPECT_EQ(records(), 0);
 }
 
