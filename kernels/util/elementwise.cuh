@@ -70,6 +70,19 @@ WW_DEVICE void finish(const FinishParams& params) {
   });
 }
 
+WW_DEVICE void gather(const GatherParams& params) {
+  const auto copy = [](const Gathering& scales) {
+    for_each_index(scales.runs * scales.pitch, [&](i64 i) {
+      const i64 run = i / scales.pitch;
+      const i64 value = i - run * scales.pitch;
+      scales.to[i] =
+          value < scales.length ? scales.from[run * scales.run_stride + value * scales.value_stride] : 0.0F;
+    });
+  };
+  copy(params.a);
+  copy(params.b);
+}
+
 WW_DEVICE void compare(const CompareParams& params) {
   using Counter = unsigned long long;
   const View& got = params.got;

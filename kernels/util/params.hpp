@@ -46,6 +46,18 @@ struct FinishParams {
   float alpha;
 };
 
+// Copies runs of scales, from any strides, to `pitch` apart. The gaps become zeros.
+struct Gathering {
+  const float* from;
+  float* to;
+  i64 runs, length, pitch;
+  i64 run_stride, value_stride;  // of `from`
+};
+
+struct GatherParams {
+  Gathering a, b;
+};
+
 // The whole operation, in double precision, into a packed fp32 array.
 struct ReferenceParams {
   View a, b, addend;

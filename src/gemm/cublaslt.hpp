@@ -20,8 +20,9 @@ std::size_t cublaslt_version();
 
 std::string describe(const LtAlgorithm& algorithm);
 
-// A task with no activation and an undivided B, for pointers that are aligned to `alignment` bytes.
-// Its heuristic's picks, best first, with fp32 partial sums only. May be empty.
+// The heuristic's picks, best first, for pointers that are aligned to `alignment` bytes, with 32-bit partial
+// sums only. May be empty. The task is one that is_one_vendor_call() accepts, or a bare int8 product with
+// fp32 output: D then gets the int32 sums, with no scales and no alpha.
 std::vector<LtAlgorithm> cublaslt_shortlist(const Task& task, int alignment, int most);
 
 // Throws std::runtime_error if the library refuses the algorithm for this task.

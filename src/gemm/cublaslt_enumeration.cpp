@@ -8,6 +8,7 @@
 #include "base/deadline.hpp"
 #include "base/problem.hpp"
 #include "gemm/cublaslt_library.hpp"
+#include "gemm/cublaslt_scales.hpp"
 
 namespace warpwright::gemm {
 namespace {
@@ -41,13 +42,15 @@ std::vector<int> up_to(int last) {
 // Each id that has the task's types, in its default settings.
 std::map<int, cublasLtMatmulAlgo_t> blank_algorithms(cublasLtHandle_t handle, const GemmProblem& problem) {
   const cublasComputeType_t compute = cublas::compute_type_of(problem.dtype);
-  const cudaDataType in = cublas::type_of(problem.dtype);
-  const cudaDataType out = cublas::type_of(output_type(problem));
+  const cudaDataType coefficient = cublas::coefficient_type_of(problem.dtype);
+  const cudaDataType first = cublas::type_of(b_type(problem));
+  const cudaDataType second = cublas::type_of(problem.dtype);
+  const cudaDataType out = cublas::result_type_of(problem);
   std::vector<int> ids;
   int count = 0;
   while (count == std::ssize(ids)) {
     ids.resize(ids.size() + 128);
-    check(lt().cublasLtMatmulAlgoGetIds(handle, compute, CUDA_R_32F, in, in, out, out,
+    check(lt().cublasLtMatmulAlgoGetIds(handle, compute, coefficient, first, second, out, out,
                                         static_cast<int>(ids.size()), ids.data(), &count),
           "listing its algorithms");
   }
@@ -55,7 +58,7 @@ std::map<int, cublasLtMatmulAlgo_t> blank_algorithms(cublasLtHandle_t handle, co
   std::map<int, cublasLtMatmulAlgo_t> blanks;
   for (const int id : ids) {
     cublasLtMatmulAlgo_t algorithm{};
-    if (lt().cublasLtMatmulAlgoInit(handle, compute, CUDA_R_32F, in, in, out, out, id, &algorithm) ==
+    if (lt().cublasLtMatmulAlgoInit(handle, compute, coefficient, first, second, out, out, id, &algorithm) ==
         CUBLAS_STATUS_SUCCESS)
       blanks.emplace(id, algorithm);
   }
@@ -120,7 +123,7 @@ LtEnumeration enumerate_cublaslt(const Task& task, int alignment, double budget_
     cublasLtMatmulHeuristicResult_t result{};
     if (!cublas::configure(algorithm, settings) ||
         descriptors.try_out(algorithm, result) != CUBLAS_STATUS_SUCCESS ||
-        result.workspaceSize > task.options.workspace_limit) {
+        result.workspaceSize + scale_copy_bytes(task.problem) > task.options.workspace_limit) {
       return LtAnswer::refused;
     }
     found.algorithms.push_back(std::bit_cast<LtAlgorithm>(algorithm));

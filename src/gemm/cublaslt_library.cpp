@@ -35,10 +35,10 @@ cublasLtHandle_t handle_for(int ordinal) {
   return handle;
 }
 
-cublasLtMatrixLayoutOpaque_t layout_for(const Storage& stored, DType dtype) {
+cublasLtMatrixLayoutOpaque_t layout_for(const Storage& stored, cudaDataType type) {
   cublasLtMatrixLayoutOpaque_t layout{};
-  check(lt().cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type_of(dtype), stored.columns,
-                                               stored.rows, std::max(stored.row_stride, stored.columns)),
+  check(lt().cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, stored.columns, stored.rows,
+                                               std::max(stored.row_stride, stored.columns)),
         "describing a matrix");
   if (stored.batch > 1) {
     const auto setter = lt().cublasLtMatrixLayoutSetAttribute;
@@ -47,6 +47,19 @@ cublasLtMatrixLayoutOpaque_t layout_for(const Storage& stored, DType dtype) {
   }
   return layout;
 }
+
+struct ScaleModes {
+  cublasLtMatmulMatrixScale_t first, second;
+};
+
+// In the order of Scaling.
+constexpr std::array<ScaleModes, 3> kScaleModes{
+    {{CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F, CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F},
+     {CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F},
+     {CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F}}};
+
+// The heuristic and the check look at the scales' addresses, before any launch has given the real ones.
+alignas(256) constexpr float kStandInScale = 1;
 
 }  // namespace
 
@@ -63,23 +76,35 @@ void check(cublasStatus_t status, const char* doing) {
 }
 
 cudaDataType type_of(DType dtype) {
-  if (dtype == DType::bf16) return CUDA_R_16BF;
-  return dtype == DType::fp16 ? CUDA_R_16F : CUDA_R_32F;
+  // In the order of DType.
+  constexpr std::array kTypes{CUDA_R_16BF,    CUDA_R_16F,     CUDA_R_32F, CUDA_R_32F,
+                              CUDA_R_8F_E4M3, CUDA_R_8F_E5M2, CUDA_R_8I};
+  return kTypes.at(static_cast<std::size_t>(dtype));
 }
 
+cudaDataType result_type_of(const GemmProblem& problem) {
+  if (problem.dtype != DType::int8) return type_of(output_type(problem));
+  if (output_type(problem) != DType::fp32)
+    throw std::runtime_error("cuBLASLt's int8 kernels give int32 sums, which do not fit a 16-bit output");
+  return CUDA_R_32I;
+}
+
+cudaDataType coefficient_type_of(DType dtype) { return dtype == DType::int8 ? CUDA_R_32I : CUDA_R_32F; }
+
 cublasComputeType_t compute_type_of(DType dtype) {
+  if (dtype == DType::int8) return CUBLAS_COMPUTE_32I;
   return dtype == DType::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
 Descriptors::Descriptors(const Task& task)
     : handle(handle_for(task.device.ordinal)),
-      first(layout_for(storage_b(task.problem), task.problem.dtype)),
-      second(layout_for(storage_a(task.problem), task.problem.dtype)),
-      d(layout_for(storage_d(task.problem), output_type(task.problem))),
-      c(task.problem.addend ? layout_for(storage_c(task.problem), output_type(task.problem)) : d) {
+      first(layout_for(storage_b(task.problem), type_of(b_type(task.problem)))),
+      second(layout_for(storage_a(task.problem), type_of(task.problem.dtype))),
+      d(layout_for(storage_d(task.problem), result_type_of(task.problem))),
+      c(task.problem.addend ? layout_for(storage_c(task.problem), result_type_of(task.problem)) : d) {
   const GemmProblem& problem = task.problem;
   check(lt().cublasLtMatmulDescInit_internal(&operation, sizeof operation, compute_type_of(problem.dtype),
-                                             CUDA_R_32F),
+                                             coefficient_type_of(problem.dtype)),
         "describing a product");
   const auto setter = lt().cublasLtMatmulDescSetAttribute;
   set(setter, operation, CUBLASLT_MATMUL_DESC_TRANSA, operation_of(b_transposed(problem.layout)));
@@ -88,6 +113,20 @@ Descriptors::Descriptors(const Task& task)
   if (task.usable_sms() < task.device.sm_count) {
     set(setter, operation, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, std::int32_t{task.usable_sms()});
   }
+  if (is_fp8(problem.dtype)) {
+    const ScaleModes modes = kScaleModes.at(static_cast<std::size_t>(problem.scaling));
+    set(setter, operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, static_cast<std::int32_t>(modes.first));
+    set(setter, operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, static_cast<std::int32_t>(modes.second));
+    set(setter, operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM,
+        static_cast<std::int8_t>(problem.fast_accumulation));
+    set_scales(&kStandInScale, &kStandInScale);
+  }
+}
+
+void Descriptors::set_scales(const float* of_our_a, const float* of_our_b) {
+  const auto setter = lt().cublasLtMatmulDescSetAttribute;
+  set(setter, operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, of_our_b);
+  set(setter, operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, of_our_a);
 }
 
 cublasStatus_t Descriptors::try_out(const cublasLtMatmulAlgo_t& algorithm,

@@ -37,6 +37,8 @@ const Lt& lt();
 void check(cublasStatus_t status, const char* doing);
 
 cudaDataType type_of(DType dtype);
+cudaDataType result_type_of(const GemmProblem& problem);  // of C and D: int32 for int8
+cudaDataType coefficient_type_of(DType dtype);            // of alpha and beta
 cublasComputeType_t compute_type_of(DType dtype);
 constexpr cublasOperation_t operation_of(bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; }
 
@@ -52,6 +54,8 @@ struct Descriptors {
 
   // Whether the library takes the algorithm for this task. If it does, `result` has the workspace's size.
   cublasStatus_t try_out(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulHeuristicResult_t& result);
+
+  void set_scales(const float* of_our_a, const float* of_our_b);
 
   cublasLtHandle_t handle;
   cublasLtMatmulDescOpaque_t operation{};

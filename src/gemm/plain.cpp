@@ -22,6 +22,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2) {}(const {} params) {{
 
 gpu::KernelSource fill_source(int arch) { return source("elementwise", "fill", "FillParams", arch); }
 gpu::KernelSource finish_source(int arch) { return source("elementwise", "finish", "FinishParams", arch); }
+gpu::KernelSource gather_source(int arch) { return source("elementwise", "gather", "GatherParams", arch); }
 gpu::KernelSource compare_source(int arch) { return source("elementwise", "compare", "CompareParams", arch); }
 gpu::KernelSource reference_source(int arch) {
   return source("reference", "reference", "ReferenceParams", arch);
@@ -39,7 +40,7 @@ gpu::LaunchShape shape_over(i64 elements) { return shape_for(ceil_div<i64>(eleme
 
 std::vector<gpu::KernelSource> plain_sources(int architecture) {
   return {reference_source(architecture), fill_source(architecture), finish_source(architecture),
-          compare_source(architecture)};
+          compare_source(architecture), gather_source(architecture)};
 }
 
 util::View view_of(const void* data, DType dtype, const Storage& stored, bool transposed) {
@@ -62,6 +63,13 @@ util::FinishParams Finisher::params_for(const GemmProblem& problem, const GemmAr
           .extents = {problem.batch, problem.m, output_columns(problem)},
           .nonlinearity = nonlinearity_of(problem.activation),
           .beta = adds ? arguments.beta : 0};
+}
+
+Gatherer::Gatherer(const gpu::Device& device) : kernel_(device, gather_source(device.architecture)) {}
+
+void Gatherer::launch(const util::GatherParams& params, Stream stream) const {
+  const i64 most = std::max(params.a.runs * params.a.pitch, params.b.runs * params.b.pitch);
+  kernel_.launch(shape_over(most), params, stream);
 }
 
 void fill_normal(const gpu::Device& device, const util::FillParams& params, Stream stream) {

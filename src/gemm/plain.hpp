@@ -14,7 +14,7 @@ std::vector<gpu::KernelSource> plain_sources(int architecture);
 
 util::View view_of(const void* data, DType dtype, const Storage& stored, bool transposed = false);
 
-// Everything after the product: bias, activation and addend.
+// Everything after the product: scales, bias, activation and addend.
 class Finisher {
  public:
   explicit Finisher(const gpu::Device& device);
@@ -22,6 +22,16 @@ class Finisher {
 
   // For the whole output, with a product of zero.
   static util::FinishParams params_for(const GemmProblem& problem, const GemmArguments& arguments);
+
+ private:
+  gpu::Kernel kernel_;
+};
+
+// Copies scales into another layout.
+class Gatherer {
+ public:
+  explicit Gatherer(const gpu::Device& device);
+  void launch(const util::GatherParams& params, Stream stream) const;
 
  private:
   gpu::Kernel kernel_;
