@@ -22,6 +22,7 @@ warpwright_tests(gemm ww_api)
 warpwright_tests(analyze ww_analyze)
 warpwright_tests(tune ww_api)
 warpwright_tests(mhc ww_api)
+warpwright_tests(quantize ww_api)
 
 # Needs clang, with -fsanitize=fuzzer-no-link among the flags; docs/sources.md has the commands.
 add_executable(fuzz_sources EXCLUDE_FROM_ALL workload/fuzz_target.cpp)

@@ -1,5 +1,5 @@
 add_executable(build_cubins build_cubins.cpp)
-target_link_libraries(build_cubins PRIVATE ww_gemm ww_mhc)
+target_link_libraries(build_cubins PRIVATE ww_gemm ww_mhc ww_quantize)
 add_custom_target(cubins ALL COMMAND build_cubins "${PROJECT_BINARY_DIR}/cubins" VERBATIM)
 
 add_executable(sweep EXCLUDE_FROM_ALL sweep.cpp)

@@ -11,6 +11,7 @@
 #include "gemm/plain.hpp"
 #include "gpu/cubin_cache.hpp"
 #include "mhc/runner.hpp"
+#include "quantize/runner.hpp"
 
 namespace warpwright {
 namespace {
@@ -20,6 +21,7 @@ std::vector<gpu::KernelSource> shipped_sources() {
   std::vector<gpu::KernelSource> sources = gemm::plain_sources(90);
   for (const gemm::KernelSpec& spec : gemm::covering_set()) sources.push_back(gemm::kernel_source(spec));
   for (const gpu::KernelSource& source : mhc::covering_sources()) sources.push_back(source);
+  for (const gpu::KernelSource& source : quantize::covering_sources()) sources.push_back(source);
   return sources;
 }
 
