@@ -14,8 +14,8 @@ namespace {
 
 struct EstimateFlags {
   std::string sizes;
-  std::string dtype = "bf16";
-  std::string layout = "nt";
+  ShapeOptions shapes;
+  std::optional<std::string> layout;
   std::string model = "hopper";
   std::optional<std::string> tile;
   EstimateRequest request;
@@ -23,15 +23,17 @@ struct EstimateFlags {
 };
 
 void estimate(EstimateFlags flags) {
-  const Workload workload = load_and_warn({flags.sizes}, {});
+  const Workload workload = load_and_warn({flags.sizes}, flags.shapes);
+  if (workload.items.empty() && !workload.skipped.empty())
+    throw std::invalid_argument(workload.skipped[0].reason);
   if (workload.items.size() != 1) {
     throw std::invalid_argument(
         fmt::format("estimate takes one product, such as 512x4096x4096, and '{}' has {}: `shapes` lists them",
                     printable(flags.sizes), workload.items.size()));
   }
   flags.request.problem = workload.items.front().problem;
-  flags.request.problem.dtype = parse_dtype(flags.dtype);
-  flags.request.problem.layout = parse_layout(flags.layout);
+  if (flags.layout) flags.request.problem.layout = parse_layout(*flags.layout);
+  validate(flags.request.problem);
   if (flags.tile) flags.request.pins.tile = parse_flag_sizes<3>("--tile", *flags.tile, "128x128x64");
   const EstimateReport report =
       flags.model == "classic" ? explain_classic(flags.request) : explain_hopper(flags.request);
@@ -49,8 +51,8 @@ void add_estimate(CLI::App& app) {
   command.add_option("--model", flags->model, "The cost model")
       ->check(CLI::IsMember({"hopper", "classic"}))
       ->capture_default_str();
-  command.add_option("--dtype", flags->dtype, "Input type")->capture_default_str();
-  command.add_option("--layout", flags->layout, "nn, nt, tn or tt")->capture_default_str();
+  add_type_flags(command, flags->shapes);
+  command.add_option("--layout", flags->layout, "nn, nt (the default for sizes), tn or tt");
   command.add_option("--tile", flags->tile, "A block's tile")->type_name("MxNxK");
   command.add_option("--split-k", flags->request.pins.split_k, "Blocks that share one tile's K");
   command.add_option("--warps", flags->request.pins.warps, "Warps that multiply in a block");

@@ -16,6 +16,19 @@ std::string source_help() {
       fmt::join(builtin_model_names(), ", "));
 }
 
+void add_type_flags(CLI::App& command, ShapeOptions& options) {
+  command
+      .add_option_function<std::string>(
+          "--dtype", [&options](const std::string& text) { options.dtype = parse_dtype(text); },
+          "Input type, in place of the source's: bf16, fp16, fp32, tf32, e4m3, e5m2 or int8")
+      ->type_name("TYPE");
+  command
+      .add_option_function<std::string>(
+          "--scaling", [&options](const std::string& text) { options.scaling = parse_scaling(text); },
+          "What shares a scale in 8-bit products: tensor, row or block. By default the source's, or else row")
+      ->type_name("KIND");
+}
+
 void add_shape_flags(CLI::App& command, ShapeOptions& options) {
   command.add_option("--tokens", options.tokens, "Token counts to list a model's products for")
       ->delimiter(',')
@@ -24,11 +37,7 @@ void add_shape_flags(CLI::App& command, ShapeOptions& options) {
       ->default_str(fmt::format("{}", fmt::join(options.tokens, ",")));
   command.add_option("--tp", options.tp, "Tensor-parallel size: take one rank's share of a model")
       ->capture_default_str();
-  command
-      .add_option_function<std::string>(
-          "--dtype", [&options](const std::string& text) { options.dtype = parse_dtype(text); },
-          "Input type, in place of the source's: bf16, fp16, fp32, tf32, e4m3, e5m2 or int8")
-      ->type_name("TYPE");
+  add_type_flags(command, options);
   command.add_flag("--training", options.training, "Add each forward product's input and weight gradients");
 }
 

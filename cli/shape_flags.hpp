@@ -12,7 +12,10 @@ namespace warpwright::cli {
 // What a SOURCE may be, for --help.
 std::string source_help();
 
-// Adds --tokens, --tp, --dtype and --training. `options` must outlive the parse.
+// Adds --dtype and --scaling. `options` must outlive the parse.
+void add_type_flags(CLI::App& command, ShapeOptions& options);
+
+// Adds those, and --tokens, --tp and --training.
 void add_shape_flags(CLI::App& command, ShapeOptions& options);
 
 // load_workload, with its warnings shown on stderr.

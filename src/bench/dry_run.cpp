@@ -7,6 +7,7 @@
 #include "base/problem.hpp"
 #include "base/text_table.hpp"
 #include "gemm/fit.hpp"
+#include "gemm/vendor.hpp"
 #include "model/ceilings.hpp"
 #include "report/table.hpp"
 
@@ -14,9 +15,11 @@ namespace warpwright::bench {
 namespace {
 
 Table candidates_of(const gemm::Task& task, const Selection& selection) {
-  Table table{.header = {"Schedule", "Variant", "Kernel"},
-              .rows = {{"cuBLASLt", "baseline", "its heuristic's first choice"}}};
-  if (selection.has("vendor")) table.rows.push_back({"vendor", "", "the rest of cuBLASLt's shortlist"});
+  Table table{.header = {"Schedule", "Variant", "Kernel"}};
+  if (!gemm::why_not_vendor(task)) {
+    table.rows.push_back({"cuBLASLt", "baseline", "its heuristic's first choice"});
+    if (selection.has("vendor")) table.rows.push_back({"vendor", "", "the rest of cuBLASLt's shortlist"});
+  }
   for (const auto& [config, variant] : lineup(task, selection)) {
     table.rows.push_back({gemm::schedule_name(config), variant, gemm::describe(config)});
   }
@@ -38,6 +41,7 @@ std::string dry_run(const Request& request, const Plan& plan, bool as_json) {
     text += printable(describe(item.problem) + (item.name.empty() ? "" : ", " + item.name)) + '\n' +
             to_text(table);
     Json& shape = json["shapes"].emplace_back(problem_to_json(item.problem));
+    shape["candidates"] = Json::array();
     for (const auto& row : table.rows) {
       shape["candidates"].push_back(
           {{"schedule", row[0].text}, {"variant", row[1].text}, {"kernel", row[2].text}});
@@ -45,6 +49,10 @@ std::string dry_run(const Request& request, const Plan& plan, bool as_json) {
     if (const auto reason = gemm::why_not_native(task)) {
       text += "cuBLASLt alone: " + *reason + ".\n";
       shape["vendor_only"] = *reason;
+    }
+    if (const auto reason = gemm::why_not_vendor(task)) {
+      text += "No baseline: " + *reason + ".\n";
+      shape["no_cublaslt"] = *reason;
     }
     text += '\n';
   }

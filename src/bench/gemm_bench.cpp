@@ -18,7 +18,8 @@ Measured enter(const gemm::Task& task, const Selection& selection) {
     field.race.rows.push_back(std::move(row));
     field.recipes.push_back(recipe);
   };
-  add({.role = Role::baseline, .schedule = "cuBLASLt"}, VendorDefault{});
+  const auto why_no_vendor = gemm::why_not_vendor(task);
+  if (!why_no_vendor) add({.role = Role::baseline, .schedule = "cuBLASLt"}, VendorDefault{});
   if (selection.has("vendor")) {
     const std::vector<gemm::LtAlgorithm> shortlist = gemm::vendor_algorithms(task);
     for (std::size_t i = 1; i < shortlist.size(); ++i)
@@ -29,6 +30,10 @@ Measured enter(const gemm::Task& task, const Selection& selection) {
   }
   if (const auto reason = gemm::why_not_native(task)) {
     add({.schedule = "ours", .check = Check::skipped, .reason = *reason}, gemm::GemmConfig{});
+  }
+  if (why_no_vendor) {
+    add({.role = Role::baseline, .schedule = "cuBLASLt", .check = Check::skipped, .reason = *why_no_vendor},
+        VendorDefault{});
   }
   return field;
 }

@@ -56,10 +56,9 @@ void add_workload(Plan& plan, const Request& request) {
 void keep_timeable(Plan& plan) {
   std::vector<WorkItem> kept;
   for (const WorkItem& item : plan.products) {
-    if (size_bytes(item.problem.dtype) == 1 || flops(item.problem) == 0) {
-      plan.omitted.push_back(
-          fmt::format("{} was not timed: {}.", describe(item.problem),
-                      flops(item.problem) == 0 ? "it is empty" : "8-bit products cannot run yet"));
+    const auto why = flops(item.problem) == 0 ? "it is empty" : why_no_tensor_core_takes(item.problem);
+    if (why) {
+      plan.omitted.push_back(fmt::format("{} was not timed: {}.", describe(item.problem), *why));
     } else if (std::ranges::count(kept, item.problem, &WorkItem::problem) == 0) {
       kept.push_back(item);
     }

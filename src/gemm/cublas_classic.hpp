@@ -11,7 +11,7 @@ namespace warpwright::gemm {
 
 // One runner for each of CUBLAS_GEMM_DEFAULT_TENSOR_OP to CUBLAS_GEMM_ALGO15_TENSOR_OP, in that order, with
 // fp32 partial sums. The task is a bare product. They share a handle, so use them from one thread. Throws
-// gpu::Unavailable if the library is missing.
+// gpu::Unavailable if the library is missing. None for 8-bit products, since these calls take no scales.
 std::vector<std::shared_ptr<const Runner>> classic_runners(const Task& task);
 
 }  // namespace warpwright::gemm

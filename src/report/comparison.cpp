@@ -26,9 +26,13 @@ std::vector<Score> scores_of(const Results& results) {
   std::vector<Score> scores;
   for (const ShapeRaces& shape : by_shape(results.races)) {
     Score& score = scores.emplace_back(Score{.name = shape.name});
+    const GemmRow* ours = fastest(shape.own(), Role::ours);
+    if (ours == nullptr) continue;
+    score = {shape.name, ours->p50_us, std::nullopt, std::max(kLeastNoise, ours->spread.value_or(0)),
+             ours->kernel};
     if (const auto lead = our_margin(shape.own())) {
-      const GemmRow& ours = *fastest(shape.own(), Role::ours);
-      score = {shape.name, ours.p50_us, lead->speedup, lead->noise, ours.kernel};
+      score.speedup = lead->speedup;
+      score.noise = lead->noise;
     }
   }
   for (const MhcLine& line : mhc_lines(results.mhc)) {

@@ -46,6 +46,7 @@ std::pair<std::string, Json> opening(const EstimateRequest& request, const char*
 }  // namespace
 
 EstimateReport explain_classic(const EstimateRequest& request) {
+  if (request.problem.experts > 0) throw std::invalid_argument("the classic model has no grouped products");
   const classic::Config defaults;
   const auto [tile_m, tile_n, tile_k] =
       request.pins.tile.value_or(std::array{defaults.tile_m, defaults.tile_n, defaults.tile_k});
@@ -73,6 +74,7 @@ EstimateReport explain_classic(const EstimateRequest& request) {
 }
 
 EstimateReport explain_hopper(const EstimateRequest& request) {
+  if (const auto why = why_no_tensor_core_takes(request.problem)) throw std::invalid_argument(*why);
   const gemm::Task task{request.problem, device_like(datasheet(request.gpu))};
   const std::vector<hopper::Ranked> ranked = hopper::rank(pinned_configs(task, request.pins), task,
                                                           ceilings_for(task.device, default_store_folder()));

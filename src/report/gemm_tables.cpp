@@ -121,16 +121,17 @@ Table speedup_table(const std::vector<ShapeRaces>& shapes) {
   for (const ShapeRaces& shape : shapes) {
     const GemmRow* baseline = fastest(shape.own(), Role::baseline);
     const Cell baseline_us = baseline != nullptr ? number_cell(baseline->p50_us, 1) : Cell{};
-    const auto lead = our_margin(shape.own());
-    if (!lead) {
+    const GemmRow* ours = fastest(shape.own(), Role::ours);
+    if (ours == nullptr) {
       table.rows.push_back({shape.name, "", "not raced", "", "", baseline_us, "", "", shape.own().label});
       continue;
     }
-    const GemmRow& ours = *fastest(shape.own(), Role::ours);
-    table.rows.push_back({shape.name, speedup_cell(*lead),
-                          toned_cell(std::string(name(lead->outcome())), tone_of(lead->outcome())),
-                          noise_cell(*lead), number_cell(ours.p50_us, 1), baseline_us,
-                          number_cell(ours.tflops, 0), title_of(ours), shape.own().label});
+    const auto lead = our_margin(shape.own());
+    table.rows.push_back(
+        {shape.name, lead ? speedup_cell(*lead) : Cell{},
+         lead ? toned_cell(std::string(name(lead->outcome())), tone_of(lead->outcome())) : "no baseline",
+         lead ? noise_cell(*lead) : Cell{}, number_cell(ours->p50_us, 1), baseline_us,
+         number_cell(ours->tflops, 0), title_of(*ours), shape.own().label});
   }
   return without_empty_columns(std::move(table));
 }

@@ -48,14 +48,10 @@ void add_method(Document& page, const Run& run) {
 
 Json summary_json(const ShapeRaces& shape) {
   Json json = problem_to_json(shape.own().problem);
-  if (const auto lead = our_margin(shape.own())) {
-    const GemmRow& ours = *fastest(shape.own(), Role::ours);
-    json.update({{"winner", ours.kernel},
-                 {"time_us", ours.p50_us.value_or(0)},
-                 {"speedup", lead->speedup},
-                 {"noise", lead->noise},
-                 {"outcome", name(lead->outcome())}});
-  }
+  if (const GemmRow* ours = fastest(shape.own(), Role::ours))
+    json.update({{"winner", ours->kernel}, {"time_us", ours->p50_us.value_or(0)}});
+  if (const auto lead = our_margin(shape.own()))
+    json.update({{"speedup", lead->speedup}, {"noise", lead->noise}, {"outcome", name(lead->outcome())}});
   return json;
 }
 

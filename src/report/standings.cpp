@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <utility>
+#include <tuple>
 
 #include "base/problem.hpp"
 
@@ -45,7 +45,9 @@ Outcome Margin::outcome() const {
 }
 
 Margin margin(const GemmRow& row, const GemmRow& rival) {
-  const double speedup = row.speedup.value_or(1) / rival.speedup.value_or(1);
+  // A race with no baseline has times alone.
+  const double speedup = row.speedup && rival.speedup ? *row.speedup / *rival.speedup
+                                                      : rival.p50_us.value_or(1) / row.p50_us.value_or(1);
   if (!repeated_together(row, rival)) {
     return {speedup, std::max({kLeastNoise, row.spread.value_or(0), rival.spread.value_or(0)})};
   }
@@ -73,11 +75,13 @@ Cell speedup_cell(const Margin& margin) {
 }
 
 bool is_timed(const GemmRow& row) {
-  return row.check == Check::passed && row.p50_us > 0.0 && row.speedup > 0.0;
+  return row.check == Check::passed && row.p50_us > 0.0 && row.speedup.value_or(1) > 0.0;
 }
 
 const GemmRow* fastest(const Race& race, const std::function<bool(const GemmRow&)>& wanted) {
-  const auto rank = [](const GemmRow& row) { return std::pair(!row.repeats_us.empty(), row.speedup); };
+  const auto rank = [](const GemmRow& row) {
+    return std::tuple(!row.repeats_us.empty(), row.speedup, -row.p50_us.value_or(0));
+  };
   const GemmRow* best = nullptr;
   for (const GemmRow& row : race.rows) {
     if (is_timed(row) && wanted(row) && (best == nullptr || rank(row) > rank(*best))) best = &row;

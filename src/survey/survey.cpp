@@ -8,6 +8,8 @@
 
 #include "base/problem.hpp"
 #include "base/text_table.hpp"
+#include "gemm/vendor.hpp"
+#include "model/ceilings.hpp"
 #include "survey/supervisor.hpp"
 #include "survey/sweep.hpp"
 #include "workload/listing.hpp"
@@ -34,15 +36,27 @@ GemmProblem bare(const GemmProblem& full, std::int64_t batch) {
   const GemmProblem problem{.m = full.m,
                             .n = full.n,
                             .k = full.k,
-                            .batch = full.batch == 1 ? batch : full.batch,
+                            .batch = full.batch == 1 && full.experts == 0 ? batch : full.batch,
                             .dtype = full.dtype,
+                            .b_dtype = full.b_dtype,
                             .out_dtype = full.out_dtype,
                             .layout = full.layout,
+                            .scaling = full.scaling,
+                            .fast_accumulation = full.fast_accumulation,
+                            .experts = full.experts,
                             .a = full.a,
                             .b = full.b,
                             .d = output_columns(full) == full.n ? full.d : Strides{}};
   warpwright::validate(problem);
   return canonical(problem);
+}
+
+// The GPU belongs to the child process, so this asks of the card that has the most kernels.
+std::optional<std::string> why_not_swept(const GemmProblem& problem) {
+  const gemm::Task task{problem, device_like(datasheet("h200"))};
+  if (gemm::is_one_vendor_call(task)) return std::nullopt;
+  return gemm::why_not_vendor(task).value_or(
+      "cuBLASLt needs several calls or a pass of ours for it; `bench` times those together");
 }
 
 }  // namespace
@@ -52,10 +66,8 @@ Survey plan_survey(const Workload& workload, const Request& request) {
   Survey survey{.timer = request.timer, .skipped = workload.skipped};
   for (const WorkItem& item : workload.items) {
     const GemmProblem problem = bare(item.problem, request.batch);
-    if (size_bytes(problem.dtype) == 1) {
-      survey.skipped.push_back({.source = item.name,
-                                .what = describe(problem),
-                                .reason = "8-bit products are not swept; --dtype bf16 sweeps their shapes"});
+    if (const auto why = why_not_swept(problem)) {
+      survey.skipped.push_back({.source = item.name, .what = describe(problem), .reason = *why});
     } else if (std::ranges::count(survey.products, problem, &Product::problem) == 0) {
       survey.products.push_back({.name = item.name, .problem = problem});
     }

@@ -10,7 +10,9 @@
 #include "base/files.hpp"
 #include "base/parallel.hpp"
 #include "base/problem.hpp"
+#include "gemm/fit.hpp"
 #include "gemm/plain.hpp"
+#include "gemm/vendor.hpp"
 #include "gpu/cubin_cache.hpp"
 #include "gpu/driver.hpp"
 #include "model/hopper.hpp"
@@ -42,10 +44,24 @@ std::vector<Job> merged(std::vector<Job> jobs) {
   return distinct;
 }
 
+// As a multiple of bf16's.
+double rate_of(DType dtype) {
+  if (dtype == DType::fp32) return 1.0 / 13;
+  return 2.0 / size_bytes(dtype);
+}
+
 double roofline_us(const GemmProblem& problem, const Ceilings& ceilings) {
-  const double fp32_share = size_bytes(problem.dtype) < 4 ? 1 : problem.dtype == DType::tf32 ? 0.5 : 1.0 / 13;
-  return ceilings.launch_us + std::max(flops(problem) / (ceilings.sustained_tflops * fp32_share) / 1e6,
-                                       least_bytes(problem) / ceilings.hbm_gb_per_s / 1e3);
+  return ceilings.launch_us +
+         std::max(flops(problem) / (ceilings.sustained_tflops * rate_of(problem.dtype)) / 1e6,
+                  least_bytes(problem) / ceilings.hbm_gb_per_s / 1e3);
+}
+
+// For a product that cuBLASLt cannot take: why ours will not serve it either.
+std::optional<std::string> why_no_candidate(const gemm::Task& task, const std::string& why_no_vendor) {
+  if (!may_use_native(task.options)) return why_no_vendor;
+  const auto why_no_native = gemm::why_not_native(task);
+  if (!why_no_native || why_no_native == why_no_vendor) return why_no_native;
+  return fmt::format("{}, and {}", *why_no_native, why_no_vendor);
 }
 
 std::vector<Job> share_of(const std::vector<Job>& jobs, const Rank& rank) {
@@ -142,10 +158,13 @@ class Tuner {
   std::vector<Outcome*> runnable() {
     std::vector<Outcome*> found;
     for (Outcome& outcome : campaign_.outcomes) {
-      if (flops(outcome.job.problem) == 0) {
+      const gemm::Task task = task_of(outcome);
+      outcome.why_no_vendor = gemm::why_not_vendor(task);
+      if (flops(task.problem) == 0) {
         outcome.winner = "it is empty";
-      } else if (size_bytes(outcome.job.problem.dtype) == 1) {
-        outcome.winner = "8-bit products cannot be tuned; --dtype bf16 tunes their shapes";
+      } else if (const auto why =
+                     outcome.why_no_vendor ? why_no_candidate(task, *outcome.why_no_vendor) : std::nullopt) {
+        outcome.winner = *why;
       } else {
         found.push_back(&outcome);
       }
@@ -199,6 +218,7 @@ class Tuner {
   void store_kernels_with_terms(const std::vector<Outcome*>& tuned) const {
     std::vector<gpu::KernelSource> sources;
     for (const Outcome* outcome : tuned) {
+      if (outcome->job.problem.experts > 0) continue;  // they take neither
       if (const auto native = find_winners(store_, task_of(*outcome)).native) {
         GemmProblem problem = outcome->job.problem;
         problem.addend = true;
@@ -213,8 +233,9 @@ class Tuner {
 
   void predict_one(Outcome& outcome) const {
     const gemm::Task task = task_of(outcome);
-    outcome.status = Status::predicted;
-    outcome.winner = "cuBLASLt default";
+    outcome.status = outcome.why_no_vendor ? Status::failed : Status::predicted;
+    outcome.winner =
+        outcome.why_no_vendor ? "no config of ours fits, and " + *outcome.why_no_vendor : "cuBLASLt default";
     outcome.time_us = roofline_us(task.problem, ceilings_);
     for (const gemm::GemmConfig& config : shortlist(task, ceilings_, kUsualBreadth)) {
       outcome.winner = gpu::obtain_cubins({gemm::kernel_source(config, task.problem)}).front();

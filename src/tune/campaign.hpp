@@ -40,8 +40,9 @@ struct Outcome {
   std::string winner;  // or why there is none
   double time_us = 0;
   double spread = 0;
-  std::optional<double> vendor_us;  // of cuBLASLt's default
-  std::vector<Standing> standings;  // of a search
+  std::optional<double> vendor_us;           // of cuBLASLt's default
+  std::vector<Standing> standings;           // of a search
+  std::optional<std::string> why_no_vendor;  // where cuBLASLt has no kernel for it
 
   [[nodiscard]] bool has_time() const { return status < Status::skipped; }
 };

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/problem.hpp"
 #include "base/text_table.hpp"
@@ -67,6 +68,7 @@ std::string summary_text(const Campaign& campaign) {
   std::vector<std::vector<std::string>> rows{
       {"product", "shape", "count", "winner", "µs", "±", "TFLOP/s", "vs cuBLASLt"}};
   std::string notes;
+  std::set<std::string> vendor_gaps;
   for (const Outcome& outcome : campaign.outcomes) {
     const std::string shape = describe(outcome.job.problem);
     if (!outcome.has_time()) {
@@ -77,13 +79,15 @@ std::string summary_text(const Campaign& campaign) {
                     outcome.winner, fmt::format("{:.1f}", outcome.time_us),
                     campaign.why_no_gpu ? "-" : fmt::format("{:.1f}%", 100 * outcome.spread),
                     fmt::format("{:.1f}", flops(outcome.job.problem) / outcome.time_us / 1e6),
-                    speedup(outcome.vendor_us, outcome.time_us)});
+                    outcome.why_no_vendor ? "no kernel" : speedup(outcome.vendor_us, outcome.time_us)});
+    if (outcome.why_no_vendor) vendor_gaps.insert(*outcome.why_no_vendor);
     for (const Standing& standing : outcome.standings) {
       if (standing.failure.empty()) continue;
       notes += fmt::format("left out of {}: {}: {}\n", shape, standing.name,
                            standing.failure.substr(0, standing.failure.find('\n')));
     }
   }
+  for (const std::string& gap : vendor_gaps) notes += fmt::format("no kernel: {}\n", gap);
   if (const Total total(campaign); total.time_us > 0) {
     rows.push_back({"total", "", "", "", fmt::format("{:.1f}", total.time_us), "",
                     fmt::format("{:.1f}", total.flop / total.time_us / 1e6),
@@ -108,6 +112,7 @@ Json summary_json(const Campaign& campaign) {
                 {"tflops", flops(outcome.job.problem) / outcome.time_us / 1e6}});
     if (!campaign.why_no_gpu) row["spread"] = outcome.spread;
     if (outcome.vendor_us) row["speedup"] = *outcome.vendor_us / outcome.time_us;
+    if (outcome.why_no_vendor) row["no_cublaslt"] = *outcome.why_no_vendor;
     if (!outcome.standings.empty()) row["candidates"] = candidates_json(outcome.standings);
     json["results"].push_back(row);
   }

@@ -18,13 +18,26 @@ void set_input_type(GemmProblem& problem, DType dtype) {
   // Of the outputs that a source can state, only fp32 goes with every input type.
   const bool widened = size_bytes(problem.dtype) < 4 && problem.out_dtype == DType::fp32;
   if (problem.dtype != dtype && !widened) problem.out_dtype.reset();
+  const Scaling scaling = is_scaled(problem) ? problem.scaling : kUsualScaling;
   problem.dtype = dtype;
+  problem.b_dtype.reset();
+  problem.scaling = is_scaled(problem) ? scaling : Scaling::tensor;
+}
+
+void apply_options(const ShapeOptions& options, GemmProblem& problem) {
+  if (options.dtype) set_input_type(problem, *options.dtype);
+  if (options.scaling && is_scaled(problem)) problem.scaling = *options.scaling;
+  if (!is_fp8(problem.dtype) || problem.scaling == Scaling::block) problem.fast_accumulation = false;
+}
+
+// `accelerate` fuses 16-bit layers, and `grouped_linear` 8-bit ones too.
+bool can_be_fused(const GemmProblem& problem) {
+  return size_bytes(problem.dtype) == 2 || (is_scaled(problem) && problem.experts > 0);
 }
 
 // Items that are tuned in different forms stay apart, even where their plain problems agree.
 bool is_same_work(const WorkItem& a, const WorkItem& b) {
-  return a.problem == b.problem && a.accelerated == b.accelerated && a.scales == b.scales &&
-         a.experts == b.experts;
+  return a.problem == b.problem && a.accelerated == b.accelerated;
 }
 
 void add_count(std::int64_t& total, std::int64_t count) {
@@ -43,18 +56,13 @@ void merge_name(std::string& names, const std::string& name) {
 
 }  // namespace
 
-std::string_view name(ScaleKind scales) {
-  constexpr std::array<std::string_view, 4> kNames{"unstated", "tensor", "row", "block"};
-  return kNames.at(static_cast<std::size_t>(scales));
-}
-
 std::size_t hash_of(const GemmProblem& problem) {
   std::size_t hash = static_cast<std::size_t>(problem.dtype) << 8U | static_cast<std::size_t>(problem.layout);
   const auto mix = [&](std::int64_t value) {
     hash = (hash ^ (hash >> 29U) ^ static_cast<std::size_t>(value)) * 0x9E3779B97F4A7C15;
   };
   for (const std::int64_t size :
-       {problem.m, problem.n, problem.k, problem.batch, problem.parts[0], problem.parts[1]})
+       {problem.m, problem.n, problem.k, problem.batch, problem.parts[0], problem.parts[1], problem.experts})
     mix(size);
   for (const Strides* strides : {&problem.a, &problem.b, &problem.c, &problem.d}) {
     mix(strides->row.value_or(-1));
@@ -69,10 +77,16 @@ GemmProblem input_gradient(const GemmProblem& forward) {
           .k = forward.n,
           .batch = forward.batch,
           .dtype = forward.dtype,
-          .layout = Layout::nn};
+          .layout = Layout::nn,
+          .experts = forward.experts};
 }
 
-GemmProblem weight_gradient(const GemmProblem& forward) {
+GemmProblem weight_gradient(GemmProblem forward) {
+  if (forward.experts > 0 && forward.m > 0) {
+    const std::int64_t rows = forward.m;
+    forward.m = (rows - 1) / forward.experts + 1;
+    forward.batch = (rows - 1) / forward.m + 1;
+  }
   return {.m = forward.n,
           .n = forward.k,
           .k = forward.m,
@@ -105,10 +119,8 @@ void Collector::begin(const std::string& source) {
 }
 
 void Collector::add(WorkItem item, std::int64_t line) {
-  if (options_.dtype) {
-    set_input_type(item.problem, *options_.dtype);
-    if (item.accelerated) set_input_type(*item.accelerated, *options_.dtype);
-  }
+  apply_options(options_, item.problem);
+  if (item.accelerated) apply_options(options_, *item.accelerated);
   merge(std::move(item), line);
 }
 
@@ -118,18 +130,10 @@ void Collector::add_with_gradients(const WorkItem& item, std::int64_t line, DTyp
   GemmProblem forward = item.problem;
   forward.dtype = options_.dtype.value_or(forward.dtype);
   // Hopper multiplies 8-bit values in the forward layout alone.
-  if (size_bytes(forward.dtype) == 1) forward.dtype = gradient_type;
+  if (is_scaled(forward)) forward.dtype = gradient_type;
   const std::string prefix = item.name.empty() ? "" : item.name + " ";
-  merge({.name = prefix + "dgrad",
-         .problem = input_gradient(forward),
-         .count = item.count,
-         .experts = item.experts},
-        line);
-  merge({.name = prefix + "wgrad",
-         .problem = weight_gradient(forward),
-         .count = item.count,
-         .experts = item.experts},
-        line);
+  merge({.name = prefix + "dgrad", .problem = input_gradient(forward), .count = item.count}, line);
+  merge({.name = prefix + "wgrad", .problem = weight_gradient(forward), .count = item.count}, line);
 }
 
 void Collector::merge(WorkItem item, std::int64_t line) {
@@ -144,10 +148,13 @@ void Collector::merge(WorkItem item, std::int64_t line) {
     skip(line, describe(problem), "an empty product has nothing to time", item.count);
     return;
   }
-  found_any_ = true;
   item.problem = canonical(item.problem);
-  if (size_bytes(problem.dtype) != 2) item.accelerated.reset();
-  if (size_bytes(problem.dtype) != 1) item.scales = ScaleKind::unstated;
+  if (auto why = why_no_tensor_core_takes(problem)) {
+    skip(line, describe(problem), std::move(*why), item.count);
+    return;
+  }
+  found_any_ = true;
+  if (!can_be_fused(problem)) item.accelerated.reset();
   if (item.accelerated) item.accelerated = canonical(*item.accelerated);
   const std::size_t key = hash_of(problem);
   const auto [first, last] = item_index_.equal_range(key);

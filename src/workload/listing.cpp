@@ -19,15 +19,10 @@ std::string with_commas(std::int64_t value) {
 }
 
 // What the table's other columns leave unsaid.
-std::string details(const WorkItem& item) {
-  const GemmProblem& problem = item.problem;
+std::string details(const GemmProblem& problem) {
   const std::string description = describe(problem);
   const std::string_view type = name(problem.dtype);
-  std::string text = description.substr(description.find(type) + type.size());
-  if (item.scales != ScaleKind::unstated) text += fmt::format(" {} scales", name(item.scales));
-  if (item.experts)
-    text += fmt::format(" {} rows over {} experts", item.experts->rows, item.experts->experts);
-  return std::string(trim(text));
+  return std::string(trim(description.substr(description.find(type) + type.size())));
 }
 
 std::string model_line(const SourceInfo& source) {
@@ -44,11 +39,8 @@ Json item_json(const WorkItem& item) {
   Json json = problem_to_json(item.problem);
   json["count"] = item.count;
   json["name"] = item.name;
-  if (item.scales != ScaleKind::unstated) json["scales"] = name(item.scales);
-  if (item.experts) {
-    json["experts"] = item.experts->experts;
-    json["expert_rows"] = item.experts->rows;
-  }
+  if (is_scaled(item.problem)) json["scales"] = name(item.problem.scaling);
+  if (item.problem.experts > 0) json["expert_rows"] = item.problem.m;
   return json;
 }
 
@@ -96,7 +88,7 @@ std::string workload_text(const Workload& workload) {
     rows.push_back({item.name, std::to_string(problem.m), std::to_string(problem.n),
                     std::to_string(problem.k), std::to_string(problem.batch),
                     std::string(name(problem.layout)), std::string(name(problem.dtype)),
-                    std::to_string(item.count), details(item)});
+                    std::to_string(item.count), details(problem)});
     total_flops += flops(problem) * static_cast<double>(item.count);
   }
   if (!workload.items.empty()) text += text_table("lrrrrllrl", rows) + '\n';

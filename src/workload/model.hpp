@@ -89,7 +89,7 @@ struct Layer {
 
 struct Quantization {
   DType dtype = DType::e4m3;
-  ScaleKind scales = ScaleKind::unstated;
+  Scaling scaling = Scaling::tensor;
 };
 
 // The text model alone: no vision tower and no multi-token-prediction layers.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/problem.hpp"
 #include "workload/collector.hpp"
 #include "workload/io/json_input.hpp"
 #include "workload/models/load.hpp"
@@ -86,6 +87,10 @@ Workload load_workload(const std::vector<std::string>& sources, const ShapeOptio
     workload.warnings.emplace_back(
         "--training adds nothing to a recording, which has the passes that were run");
   }
+  const auto is_8_bit = [](const WorkItem& item) { return is_scaled(item.problem); };
+  if (options.scaling && !workload.items.empty() && std::ranges::none_of(workload.items, is_8_bit))
+    workload.warnings.emplace_back(
+        "--scaling applies to 8-bit products, and there are none: add --dtype e4m3");
   return workload;
 }
 

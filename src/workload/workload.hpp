@@ -11,34 +11,23 @@
 
 namespace warpwright {
 
+// For 8-bit products whose source does not say: the finest scales that every 8-bit type has on both backends.
+constexpr Scaling kUsualScaling = Scaling::row;
+
 struct ShapeOptions {
   std::vector<std::int64_t> tokens{1, 16, 512, 4096};  // a model's products are listed for each
   std::int64_t tp = 1;                                 // a model's products are those of one of tp ranks
   std::optional<DType> dtype;                          // replaces the source's own input type
   bool training = false;                               // adds the two gradients of each forward product
-};
-
-// What shares a scale in an 8-bit product: a tensor, a row, or 128x128 weights and 1x128 activations.
-enum class ScaleKind : std::uint8_t { unstated, tensor, row, block };
-std::string_view name(ScaleKind scales);
-
-// The routed experts behind a product. Its problem stands in for them with an even load: one matrix of the
-// batch for each expert in use.
-struct ExpertRows {
-  std::int64_t experts = 0;  // in the layer
-  std::int64_t rows = 0;     // over all of them: tokens times experts per token
-
-  bool operator==(const ExpertRows&) const = default;
+  std::optional<Scaling> scaling;                      // replaces that of the 8-bit products
 };
 
 struct WorkItem {
   std::string name;        // may be a user's text, or empty
   GemmProblem problem;     // valid and canonical
   std::int64_t count = 1;  // runs in one pass of a model, or times met in a file
-  // The same work as `warpwright.accelerate` asks for it, where that differs: weights in parts, and swiglu.
+  // The same work as a fused call asks for it, where that differs: weights in parts, and swiglu.
   std::optional<GemmProblem> accelerated;
-  ScaleKind scales = ScaleKind::unstated;
-  std::optional<ExpertRows> experts;
 };
 
 // Products that were understood but cannot run here, merged by reason.

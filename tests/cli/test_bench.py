@@ -49,6 +49,14 @@ def test_a_model_is_a_source(cli):
     assert (16, 4096, 14336) in [(shape["m"], shape["n"], shape["k"]) for shape in shapes]
 
 
+def test_a_dry_run_says_where_there_is_no_baseline(cli):
+    shapes = dry_run(cli, "mixtral-8x7b", "--tokens", 16, "--dtype", "e4m3")["shapes"]
+    assert sum("experts" in shape for shape in shapes) == 2
+    for shape in shapes:
+        assert (("cuBLASLt", "baseline") in kinds(shape)) == ("experts" not in shape)
+        assert ("no_cublaslt" in shape) == ("experts" in shape)
+
+
 def test_a_dry_run_says_why_only_the_vendor_would_run(cli):
     done = cli("bench", "1x105x107", "--dry-run", env=NO_GPU)
     assert "cuBLASLt alone: our kernels need strides" in done.stdout

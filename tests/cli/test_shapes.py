@@ -35,6 +35,19 @@ def test_json_has_the_products_and_the_parameters(shapes):
     assert {gemm["expert_rows"] for gemm in result["gemms"] if "experts" in gemm} == {2, 1024}
 
 
+def test_eight_bit_products_have_a_scaling(cli, shapes):
+    assert shapes("16x64x128", "--dtype", "int8")["gemms"][0]["scales"] == "row"
+    assert shapes("16x64x128", "--dtype", "e4m3", "--scaling", "tensor")["gemms"][0]["scales"] == "tensor"
+    assert "add --dtype" in cli("shapes", "16x64x128", "--scaling", "block").stderr
+    assert "use tensor, row, block" in cli("shapes", "16x64x128", "--scaling", "column", status=2).stderr
+
+
+def test_what_no_tensor_core_takes_is_skipped(shapes):
+    result = shapes("16x64x100", "--dtype", "e4m3")
+    assert result["gemms"] == []
+    assert "multiples of 16 bytes" in result["skipped"][0]["reason"]
+
+
 def test_names_stay_text(cli, shapes, tmp_path):
     (tmp_path / "t.csv").write_text('name,M,N,K,dtype\n"\x1b[2J""<b>",1,2,3,bf16\nx,1,2,3,fp64\n')
     assert shapes("t.csv")["gemms"][0]["name"] == '\x1b[2J"<b>'

@@ -41,6 +41,20 @@ def test_a_models_total_is_weighted_by_count(cli, no_gpu):
     assert result["total_time_us"] == pytest.approx(sum(row["count"] * row["time_us"] for row in rows))
 
 
+def test_what_neither_backend_takes_is_skipped_with_the_reason(cli, no_gpu):
+    flags = ["--tokens", 4, "--dtype", "e4m3", "--scaling", "block", "--backend", "cublaslt", "--json"]
+    result = json.loads(cli("tune", "mixtral-8x7b", *flags, env=no_gpu).stdout)
+    assert {(row["m"], row["scaling"], row["winner"]) for row in result["results"]} == {
+        (4, "block", "cuBLASLt default")
+    }
+    assert [(row["m"], row["experts"], row.get("activation")) for row in result["untuned"]] == [
+        (8, 8, None),
+        (8, 8, "swiglu"),
+        (8, 8, None),
+    ]
+    assert all("no grouped product" in row["reason"] for row in result["untuned"])
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -15,7 +15,8 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
         (["--budget", "nan"], "leaves no time"),
         (["--timer", "sundial"], "graph, kernel, sync, deepspeed"),
         (["--batch", "0"], "holds no product"),
-        (["--dtype", "e4m3"], "8-bit products are not swept"),
+        (["--dtype", "e5m2"], "does not multiply e5m2 by e5m2"),
+        (["--dtype", "int8"], "several calls"),
     ],
 )
 def test_bad_requests_name_their_cause(cli, flags, cause):

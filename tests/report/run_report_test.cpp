@@ -34,6 +34,19 @@ MhcRow mhc_row(const std::string& source, const std::string& operation, double t
           .floor_us = 50};
 }
 
+TEST(Report, ShowsOurTimeWhereThereIsNoBaseline) {
+  Race race{.problem = {.m = 64, .n = 512, .k = 512, .experts = 8},
+            .rows = {finalist(Role::ours, "tiled", {90, 90}), finalist(Role::ours, "persistent", {80, 80})}};
+  for (GemmRow& row : race.rows) row.speedup.reset();
+  race.rows.push_back(
+      {.role = Role::baseline, .schedule = "cuBLASLt", .check = Check::skipped, .reason = "it has none"});
+  const RunReport report(run_with({race}));
+  EXPECT_THAT(report.text({}), testing::ContainsRegex("experts=8 +no baseline +80.0 .* persistent"));
+  EXPECT_THAT(report.json({}), HasSubstr("\"time_us\": 80.0"));
+  EXPECT_THAT(report.page().markdown(), HasSubstr("it has none"));
+  EXPECT_THAT(report.page().markdown(), HasSubstr("1.125×"));
+}
+
 TEST(Verdict, IsJudgedAgainstTheNoise) {
   EXPECT_THAT(headline({race_with({190, 190, 190})}), StartsWith("Win: our kernels run at 1.053 times"));
   EXPECT_THAT(headline({race_with({210, 210, 210})}), StartsWith("Loss"));

@@ -30,19 +30,27 @@ TEST(SurveyPlan, HasALayersThreeProductsAndSharesTheBudget) {
   EXPECT_EQ(survey.budget_s, 2);
 }
 
-TEST(SurveyPlan, SweepsBareProductsOnceAndSkipsEightBits) {
+TEST(SurveyPlan, SweepsBareProductsOnceAndSkipsWhatTheLibraryLacks) {
   const GemmProblem plain{.m = 8, .n = 16, .k = 32};
   Workload workload{.items = {{.problem = plain}, {.problem = plain}, {.problem = plain}}};
   workload.items[0].problem.bias = true;
   workload.items[0].problem.activation = Activation::swiglu;
   workload.items[0].problem.d.row = 10;
-  workload.items[2].problem.dtype = DType::e4m3;
+  workload.items[2].problem.dtype = DType::e5m2;
   const Survey survey = plan_survey(workload, {});
   ASSERT_EQ(survey.products.size(), 1);
   EXPECT_EQ(survey.products[0].problem, plain);
   ASSERT_EQ(survey.skipped.size(), 1);
-  EXPECT_THAT(survey.skipped[0].reason, HasSubstr("8-bit"));
+  EXPECT_THAT(survey.skipped[0].reason, HasSubstr("cuBLASLt"));
   EXPECT_THAT([] { plan_survey({}, {}); }, RefusesWith("no product to sweep"));
+}
+
+TEST(SurveyPlan, KeepsTheScalingOfFp8AndSkipsExperts) {
+  const Survey survey =
+      plan_survey(load_workload({"mixtral-8x7b"}, {.tokens = {16}, .dtype = DType::e4m3}), {});
+  EXPECT_EQ(describe(survey.products.at(0).problem), "16x6144x4096 nt e4m3 row-scaled");
+  ASSERT_EQ(survey.skipped.size(), 2);
+  EXPECT_THAT(survey.skipped[0].reason, HasSubstr("grouped"));
 }
 
 // Tries "first", "second" and "third" on each product. `mishap` is called within each trial, and with

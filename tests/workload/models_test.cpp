@@ -63,9 +63,26 @@ TEST(ModelProducts, HaveTwoGradientsInTraining) {
                                      "32 of 4096x14336x512 tn fp16"}));
 }
 
-TEST(ModelProducts, SpreadTokensOverExperts) {
-  EXPECT_THAT(at(1, "mixtral-8x7b"), Contains("32 of 2x1x28672x4096 nt bf16"));
-  EXPECT_THAT(at(512, "mixtral-8x7b"), Contains("32 of 8x128x4096x14336 nt bf16"));
+TEST(ModelProducts, GiveExpertsOneGroupedProduct) {
+  EXPECT_THAT(at(1, "mixtral-8x7b"), Contains("32 of 2x28672x4096 nt bf16 experts=8"));
+  const auto trained = products(load_workload({"mixtral-8x7b"}, {.tokens = {512}, .training = true}));
+  EXPECT_THAT(trained, Contains("32 of 1024x4096x14336 nt bf16 experts=8"));
+  EXPECT_THAT(trained, Contains("32 of 1024x14336x4096 nn bf16 experts=8"));
+  EXPECT_THAT(trained, Contains("32 of 8x4096x14336x128 tn bf16"));
+}
+
+TEST(ModelProducts, InEightBitsFuseSwigluForExpertsAlone) {
+  std::vector<std::string> fused;
+  for (const WorkItem& item : load_workload({"mixtral-8x7b"}, {.tokens = {4}, .dtype = DType::e4m3}).items) {
+    if (item.accelerated) fused.push_back(describe(*item.accelerated));
+  }
+  EXPECT_THAT(fused, ElementsAre("8x28672x4096 nt e4m3 row-scaled experts=8 swiglu"));
+}
+
+TEST(ModelProducts, LeaveOutTheBiasOfExperts) {
+  const Workload workload = load_workload({"gpt-oss-20b"}, {.tokens = {1}});
+  EXPECT_THAT(products(workload), Contains("24 of 4x5760x2880 nt bf16 experts=32"));
+  EXPECT_TRUE(workload.skipped.empty());
 }
 
 TEST(ModelProducts, DoTheWorkOfTheActiveWeights) {
@@ -92,9 +109,9 @@ TEST(Quantization, MarksTheLayersButNotTheHead) {
       "weight_block_size":[128,128],"modules_to_not_convert":["model.layers.0.mlp.down_proj","model.layers.*.self_attn"]})"),
            {.tokens = {1}});
   EXPECT_THAT(products(workload),
-              ElementsAre("4 of 1x768x256 nt fp16", "4 of 1x256x256 nt fp16", "4 of 1x1024x256 nt e4m3->fp16",
-                          "1x256x512 nt fp16", "3 of 1x256x512 nt e4m3->fp16", "1x1001x256 nt fp16"));
-  EXPECT_EQ(workload.items[2].scales, ScaleKind::block);
+              ElementsAre("4 of 1x768x256 nt fp16", "4 of 1x256x256 nt fp16",
+                          "4 of 1x1024x256 nt e4m3->fp16 block-scaled", "1x256x512 nt fp16",
+                          "3 of 1x256x512 nt e4m3->fp16 block-scaled", "1x1001x256 nt fp16"));
 }
 
 TEST(Quantization, NeedsEightBitActivations) {
@@ -106,7 +123,7 @@ TEST(Quantization, NeedsEightBitActivations) {
   };
   const WorkItem item = read(group(R"({"num_bits":8})")).items[0];
   EXPECT_EQ(item.problem.dtype, DType::int8);
-  EXPECT_EQ(item.scales, ScaleKind::row);
+  EXPECT_EQ(item.problem.scaling, Scaling::row);
   EXPECT_THAT(read(group("null")), WarnsOf("taken as bf16"));
 }
 
@@ -114,6 +131,16 @@ TEST(Quantization, LeavesGradientsIn16BitsAndYieldsToTheOption) {
   const std::string text = config("llama", R"("quantization_config":{"quant_method":"fp8"})");
   EXPECT_THAT(products(text, {.tokens = {8}, .training = true}), Contains("4 of 8x256x768 nn bf16"));
   EXPECT_EQ(products(text, {.dtype = DType::bf16}), products(config("llama")));
+}
+
+TEST(Quantization, KeepsItsScalingUnlessTheOptionReplacesIt) {
+  const std::string text =
+      config("llama", R"("quantization_config":{"quant_method":"fp8","weight_block_size":[128,128]})");
+  EXPECT_THAT(products(text, {.tokens = {8}, .dtype = DType::int8}),
+              Contains("4 of 8x768x256 nt int8 block-scaled"));
+  const auto by_tensor = products(text, {.tokens = {8}, .scaling = Scaling::tensor});
+  EXPECT_THAT(by_tensor, Contains("4 of 8x768x256 nt e4m3"));
+  EXPECT_THAT(by_tensor, Contains("8x1001x256 nt bf16"));
 }
 
 TEST(Config, GivesEachLayerItsWindow) {

@@ -1,3 +1,6 @@
+#include <nlohmann/json.hpp>
+
+#include "base/problem_json.hpp"
 #include "recordings.hpp"
 
 #include <gtest/gtest.h>
@@ -68,8 +71,7 @@ TEST(TunableOp, ReadsOldAndNewRows) {
       "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_Half_TN,tn_16_8_32_ld_32_32_16_rw_1_bias_Half\n"
       "GemmTunableOp_c10::complex<float>_NN,nn_1_2_3\n");
   EXPECT_THAT(products(workload), ElementsAre("8x16x32 nt fp16", "8x16x32 nt tf32 bias", "3x1x64x1 nt fp32",
-                                              "8x16x32 nt e4m3->fp16 bias"));
-  EXPECT_EQ(workload.items[3].scales, ScaleKind::row);
+                                              "8x16x32 nt e4m3->fp16 row-scaled bias"));
   EXPECT_THAT(workload, Skips("complex", 6));
   EXPECT_THAT(refusal("GemmTunableOp_Half_TN,tn_16_8_32\nGemmTunableOp_Half_TN,tn_16_x\n"),
               HasSubstr("line 2"));
@@ -98,8 +100,9 @@ TEST(CublasLtLog, ReadsEpiloguesScalesAndOrders) {
       products(cublaslt_record({.m = 8, .n = 16, .k = 32, .addend = true}, "epilogue=EPILOGUE_GELU_BIAS")),
       ElementsAre("8x16x32 nt bf16 bias gelu_tanh +C"));
   EXPECT_THAT(read(cublaslt_record(kForward, "epilogue=EPILOGUE_DGELU")), WarnsOf("gradients"));
-  EXPECT_EQ(read(cublaslt_record(kForward, "aScaleMode=BLK128x128_32F", "R_8F_E4M3")).items[0].scales,
-            ScaleKind::block);
+  EXPECT_EQ(
+      read(cublaslt_record(kForward, "aScaleMode=BLK128x128_32F", "R_8F_E4M3")).items[0].problem.scaling,
+      Scaling::block);
   EXPECT_THAT(read(cublaslt_record(kForward, "aScaleMode=VEC32_UE8M0", "R_8F_E4M3")), Skips("MXFP8", 1));
   EXPECT_THAT(
       products("[t][cublasLt][1][Trace][cublasLtMatmul] Adesc=[type=R_16F rows=8 cols=32 ld=32 "
@@ -144,7 +147,7 @@ TEST(Trace, ReadsEachKindOfOperator) {
   EXPECT_THAT(
       one("aten::_grouped_mm",
           R"("Input Dims":[[64,32],[4,32,16],[4]],"Input type":["c10::BFloat16","c10::BFloat16","int"])"),
-      ElementsAre("4x16x16x32 nt bf16"));
+      ElementsAre("64x16x32 nt bf16 experts=4"));
   EXPECT_THAT(
       read(trace_of(trace_event("aten::_scaled_mm_v2",
                                 R"("Input Dims":[[8,32],[32,16]],"Concrete Inputs":["","","","[3]"])"))),
@@ -186,6 +189,22 @@ TEST(Misses, OfVersion1StillOpen) {
   EXPECT_THAT(
       products(load_workload({fixtures_folder() / "workload" / "misses-v1.jsonl"}, {})),
       ElementsAre("2 of 100x4096x4096 nt bf16", "7x1024x512 nt fp16 bias swiglu parts=512+512 lda=520"));
+}
+
+TEST(Misses, OfScaledAndGroupedProductsReadBack) {
+  for (const GemmProblem& problem :
+       {GemmProblem{.m = 3,
+                    .n = 64,
+                    .k = 32,
+                    .dtype = DType::e5m2,
+                    .b_dtype = DType::e4m3,
+                    .fast_accumulation = true},
+        GemmProblem{.m = 3, .n = 64, .k = 32, .dtype = DType::int8, .bias = true, .scaling = Scaling::block},
+        GemmProblem{.m = 3, .n = 64, .k = 32, .activation = Activation::swiglu, .experts = 5}}) {
+    const std::string record = Json{{"warpwright_miss", 1}, {"problem", problem_to_json(problem)}}.dump();
+    EXPECT_THAT(products(record), ElementsAre(describe(problem)));
+    EXPECT_THAT(products(record, {.dtype = DType::fp16}), ElementsAre(HasSubstr("3x64x32 nt fp16")));
+  }
 }
 
 TEST(Misses, OutliveAKillButNotDamage) {

@@ -3,8 +3,6 @@
 namespace warpwright {
 namespace {
 
-constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-
 std::optional<GemmProblem> accelerated_form(const Linear& linear, GemmProblem problem, std::int64_t tp) {
   const bool in_parts = linear.separate && linear.outputs.size() > 1;
   if (!in_parts || linear.outputs.size() > problem.parts.size() || problem.batch != 1) return std::nullopt;
@@ -21,21 +19,22 @@ WorkItem forward_item(const Model& model, const Linear& linear, std::int64_t tok
                             .batch = linear.batch(tp),
                             .dtype = model.dtype,
                             .bias = linear.bias}};
-  if (linear.role != Linear::Role::expert) item.accelerated = accelerated_form(linear, item.problem, tp);
   if (linear.quantized && model.quantization) {
     item.problem.dtype = model.quantization->dtype;
     item.problem.out_dtype = model.dtype;
-    item.scales = model.quantization->scales;
+    item.problem.scaling = model.quantization->scaling;
   }
+  item.accelerated = accelerated_form(linear, item.problem, tp);
   return item;
 }
 
-// Spreads the rows evenly, over as many experts as keeps the total nearest to the true one.
-void route(WorkItem& item, const Layer& layer) {
-  const std::int64_t rows = item.problem.m * layer.experts_per_token;
-  item.experts = ExpertRows{.experts = layer.experts, .rows = rows};
-  item.problem.m = divide_up(rows, layer.experts);
-  item.problem.batch = divide_up(rows, item.problem.m);
+// As `grouped_linear` asks for it: each expert's gate and up weights are one matrix, and there is no bias.
+void route(WorkItem& item, const Linear& linear, const Layer& layer) {
+  item.problem.m *= layer.experts_per_token;
+  item.problem.experts = layer.experts;
+  item.problem.bias = false;
+  item.accelerated.reset();
+  if (linear.swiglu) item.accelerated.emplace(item.problem).activation = Activation::swiglu;
 }
 
 }  // namespace
@@ -50,7 +49,7 @@ void collect_model(const Model& model, Collector& collector) {
     for (const Layer& layer : model.layers) {
       for (const Linear& linear : layer.linears) {
         WorkItem item = forward_item(model, linear, tokens, tp);
-        if (linear.role == Linear::Role::expert) route(item, layer);
+        if (linear.role == Linear::Role::expert) route(item, linear, layer);
         collector.add_with_gradients(item, 0, model.dtype);
       }
     }

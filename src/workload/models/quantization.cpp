@@ -27,9 +27,9 @@ std::optional<Quantization> first_group(const Settings& settings) {
     return std::nullopt;
   const std::string strategy = group.text("weights.strategy");
   if (strategy == "group") return std::nullopt;  // MXFP8
-  Quantization result{group.text("weights.type") == "int" ? DType::int8 : DType::e4m3, ScaleKind::tensor};
-  if (strategy == "channel") result.scales = ScaleKind::row;
-  if (strategy == "block") result.scales = ScaleKind::block;
+  Quantization result{group.text("weights.type") == "int" ? DType::int8 : DType::e4m3, Scaling::tensor};
+  if (strategy == "channel") result.scaling = Scaling::row;
+  if (strategy == "block") result.scaling = Scaling::block;
   return result;
 }
 
@@ -38,12 +38,12 @@ std::optional<Quantization> eight_bit_form(const Settings& settings, const Confi
                                            const std::string& method) {
   if (method == "fp8") {
     return Quantization{config.text("fmt") == "e5m2" ? DType::e5m2 : DType::e4m3,
-                        config.has("weight_block_size") ? ScaleKind::block : ScaleKind::tensor};
+                        config.has("weight_block_size") ? Scaling::block : Scaling::tensor};
   }
   if (method == "fbgemm_fp8" || method == "fp8_per_channel_per_token")
-    return Quantization{DType::e4m3, ScaleKind::row};
+    return Quantization{DType::e4m3, Scaling::row};
   if (method == "w8a8_int8" || method == "smoothquant" || config.flag("load_in_8bit"))
-    return Quantization{DType::int8, ScaleKind::row};
+    return Quantization{DType::int8, Scaling::row};
   return first_group(settings);
 }
 

@@ -70,11 +70,11 @@ void read_scales(std::string_view compute, FoundProduct& found) {
         std::string(contains(mode, "UE8M0") ? "MX block scales (MXFP8 or MXFP4)" : "NVFP4 block scales") +
         " need a Blackwell GPU";
   } else if (contains(mode, "128")) {
-    found.scales = ScaleKind::block;
+    found.scaling = Scaling::block;
   } else if (contains(mode, "OUTER_VEC")) {
-    found.scales = ScaleKind::row;
-  } else if (contains(compute, "aScalePointer=")) {
-    found.scales = ScaleKind::tensor;
+    found.scaling = Scaling::row;
+  } else if (!contains(compute, "COMPUTE_32I")) {  // int32 sums are scaled elsewhere
+    found.scaling = Scaling::tensor;
   }
 }
 

@@ -32,7 +32,7 @@ std::string describe_sizes(const GemmProblem& problem) {
 
 void collect(const FoundProduct& found, std::int64_t line, Collector& collector, std::int64_t count) {
   if (found.obstacle.empty()) {
-    collector.add({.problem = found.problem, .count = count, .scales = found.scales}, line);
+    collector.add({.problem = found.problem, .count = count}, line);
   } else {
     collector.skip(line, describe_sizes(found.problem), found.obstacle, count);
   }

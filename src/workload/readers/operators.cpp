@@ -79,12 +79,12 @@ void read_scales(const TraceEvent& event, FoundProduct& found) {
   const TraceInput& scale = input_at(event, 2);
   if (contains(scale.type, "Float8")) found.obstacle = kNeedsBlackwell;
   if (scale.type != "float") return;
-  found.scales = ScaleKind::block;
-  if (scale.dims == std::vector<std::int64_t>{found.problem.m, 1}) found.scales = ScaleKind::row;
+  found.scaling = Scaling::block;
+  if (scale.dims == std::vector<std::int64_t>{found.problem.m, 1}) found.scaling = Scaling::row;
   const auto is_one = [](const TraceInput& input) {
     return std::ranges::all_of(input.dims, [](std::int64_t size) { return size == 1; });
   };
-  if (is_one(scale) && is_one(input_at(event, 3))) found.scales = ScaleKind::tensor;
+  if (is_one(scale) && is_one(input_at(event, 3))) found.scaling = Scaling::tensor;
   found.problem.bias = !input_at(event, 4).dims.empty();
 }
 
@@ -92,20 +92,24 @@ void read_scales(const TraceEvent& event, FoundProduct& found) {
 // where a recipe is a list of at::blas::ScalingType.
 void read_recipe(const TraceEvent& event, FoundProduct& found) {
   const std::string_view recipe = std::string_view(input_at(event, 3).value).substr(0, 2);
-  if (recipe == "[0") found.scales = ScaleKind::tensor;
-  if (recipe == "[1") found.scales = ScaleKind::row;
+  if (recipe == "[0") found.scaling = Scaling::tensor;
+  if (recipe == "[1") found.scaling = Scaling::row;
   if (recipe == "[2" || recipe == "[3") found.obstacle = kNeedsBlackwell;
-  if (recipe == "[4" || recipe == "[5") found.scales = ScaleKind::block;
+  if (recipe == "[4" || recipe == "[5") found.scaling = Scaling::block;
   found.problem.bias = !input_at(event, 8).dims.empty();
 }
 
-// The groups' sizes are on the GPU, so the jagged dimension is shared out evenly.
+// Jagged rows are experts. Any other jagged dimension is shared out evenly, since its sizes are on the GPU.
 void share_among_groups(const TraceEvent& event, GemmProblem& problem) {
   const TraceInput& a = event.inputs[0];
   const TraceInput& b = event.inputs[1];
   if (a.dims.size() == 3 && b.dims.size() == 3) return;
   const auto offsets = std::ranges::find(event.inputs, "int", &TraceInput::type);
   if (offsets == event.inputs.end() || offsets->dims.size() != 1 || offsets->dims[0] < 1) return;
+  if (b.dims.size() == 3 && !a_transposed(problem.layout)) {
+    problem.experts = offsets->dims[0];
+    return;
+  }
   problem.batch = offsets->dims[0];
   std::int64_t* jagged = a.dims.size() == 3 ? &problem.n : &problem.k;
   if (b.dims.size() == 3) jagged = &problem.m;

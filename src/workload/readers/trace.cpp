@@ -32,8 +32,7 @@ class TraceProducts {
     }
     without_strides_ = without_strides_ ||
                        std::ranges::all_of(event.inputs, [](const auto& i) { return i.strides.empty(); });
-    const std::string key =
-        fmt::format("{}|{}|{}", describe(found->problem), name(found->scales), found->obstacle);
+    const std::string key = fmt::format("{}|{}", describe(found->problem), found->obstacle);
     const auto [product, is_new] = product_numbers_.try_emplace(key, products_.size());
     if (is_new) products_.push_back(std::move(*found));
     const auto thread =
@@ -83,7 +82,10 @@ class TraceProducts {
   std::vector<std::int64_t> count_calls() {
     std::ranges::sort(calls_, {},
                       [](const Call& call) { return std::tuple(call.thread, call.start_us, -call.end_us); });
-    const auto is_batched = [&](const Call& call) { return products_[call.product].problem.batch > 1; };
+    const auto is_batched = [&](const Call& call) {
+      const GemmProblem& problem = products_[call.product].problem;
+      return problem.batch > 1 || problem.experts > 0;
+    };
     std::vector<std::int64_t> counts(products_.size());
     for (auto call = calls_.begin(); call != calls_.end();) {
       auto next = call + 1;

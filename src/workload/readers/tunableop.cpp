@@ -73,7 +73,7 @@ class Signature {
       call.b.row = number();
       call.d.row = number();
     }
-    if (take("rw")) found.scales = number() == 0 ? ScaleKind::tensor : ScaleKind::row;
+    found.scaling = take("rw") && number() != 0 ? Scaling::row : Scaling::tensor;
     if (take("bias")) call.bias = !take("None");
     if (!well_formed_) return std::nullopt;
     call = from_column_major(call);

@@ -77,8 +77,8 @@ void FoundProduct::set_types(std::string_view a, std::string_view b, std::string
   const auto b_type = a == b ? a_type : resolve(b);
   if (!a_type || !b_type) return;
   problem.dtype = *a_type;
+  if (is_scaled(problem)) problem.scaling = scaling.value_or(kUsualScaling);
   // A gradient in e5m2 times a weight in e4m3 runs as fast as either type alone.
-  const auto is_fp8 = [](DType type) { return type == DType::e4m3 || type == DType::e5m2; };
   if (a_type != b_type && is_fp8(*a_type) && is_fp8(*b_type)) {
     problem.dtype = DType::e4m3;
   } else if (a_type != b_type && obstacle.empty()) {

@@ -22,10 +22,11 @@ std::optional<NamedType> find_type(std::string_view name);
 // A product found in a file: the work, or why it cannot run here.
 struct FoundProduct {
   GemmProblem problem;
-  ScaleKind scales = ScaleKind::unstated;
+  std::optional<Scaling> scaling;  // if the file states it
   std::string obstacle;
 
   // Sets the types from their names; `output` may be empty. One that is unknown or cannot run is an obstacle.
+  // An 8-bit problem gets `scaling`, or else the usual one.
   void set_types(std::string_view a, std::string_view b, std::string_view output);
 };
 
