@@ -48,7 +48,7 @@ warpwright_layer(tune ww_mhc ww_model)
 warpwright_layer(api ww_quantize ww_tune)
 warpwright_layer(report ww_model)
 warpwright_layer(analyze ww_report ww_tune ww_workload)
-warpwright_layer(bench ww_report ww_tune ww_workload)
+warpwright_layer(bench ww_api ww_report ww_workload)
 warpwright_layer(survey ww_bench)
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cuh kernels/*.hpp)

@@ -17,7 +17,7 @@ namespace {
 
 struct BenchFlags {
   bench::Request request;
-  std::vector<std::string> mhc_shapes;
+  std::vector<std::string> suite_shapes;
   std::optional<std::string> timer;
   std::string runs_folder = "runs";
   std::optional<std::string> replay_file;
@@ -40,8 +40,8 @@ void run_bench(const BenchFlags& flags) {
   request.runs_folder = flags.runs_folder;
   request.command = command_line();
   if (flags.timer) request.timer = bench::parse_timer(*flags.timer);
-  for (const std::string& shape : flags.mhc_shapes)
-    request.mhc_shapes.push_back(parse_flag_sizes<2>("--shape", shape, "4096x7168"));
+  for (const std::string& shape : flags.suite_shapes)
+    request.suite_shapes.push_back(parse_flag_sizes<2>("--shape", shape, "4096x7168"));
   const bench::Plan plan = bench::make_plan(request);
   if (flags.dry_run) return fmt::print("{}", bench::dry_run(request, plan, flags.json));
   bench::run_plan(request, plan);
@@ -59,7 +59,7 @@ void add_bench(CLI::App& app) {
   const auto add_list = [&](const char* flag, auto& values, const char* help) {
     return command.add_option(flag, values, help)->delimiter(',')->allow_extra_args(false);
   };
-  command.add_option("SOURCE", request.sources, "h200-matmul-autotune, mhc, or sources as for `shapes`");
+  command.add_option("SOURCE", request.sources, "h200-matmul-autotune, mhc, fp8, or sources as for `shapes`");
   command.add_option("--run-id", request.run_id, "The run folder's name; by default the time");
   command.add_option("--runs-dir", flags->runs_folder, "Where run folders go")
       ->type_name("FOLDER")
@@ -76,13 +76,17 @@ void add_bench(CLI::App& app) {
   command.add_flag("--with-profiling", request.profiling,
                    "Then read the winners' counters with Nsight Compute");
   add_shape_flags(command, request.shape_options);
-  add_list("--shape", flags->mhc_shapes, "For the mhc suite, in place of its own")
-      ->type_name("TOKENSxHIDDEN,...");
+  add_list("--shape", flags->suite_shapes,
+           "In place of a suite's own: tokens x hidden for mhc, the weights' N x K for fp8")
+      ->type_name("SIZExSIZE,...");
   command.add_option("--device", request.device, "The GPU's number")->capture_default_str();
   command.add_flag("--dry-run", flags->dry_run, "List what would run; needs no GPU");
   command.add_flag("--json", flags->json, "Print one JSON object");
   command.add_option(bench::kReplayFlag, flags->replay_file)->group("");
-  command.callback([flags] { run_bench(*flags); });
+  command.callback([flags, &command] {
+    flags->request.has_tokens = command.count("--tokens") > 0;
+    run_bench(*flags);
+  });
 }
 
 }  // namespace warpwright::cli

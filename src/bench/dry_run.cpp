@@ -1,6 +1,6 @@
 #include "bench/dry_run.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
@@ -60,6 +60,11 @@ std::string dry_run(const Request& request, const Plan& plan, bool as_json) {
     text += fmt::format("mHC {}x{}: project, sinkhorn, pre_mix, post_mix and step, forward and backward\n",
                         tokens, hidden);
     json["shapes"].push_back({{"tokens", tokens}, {"hidden", hidden}});
+  }
+  for (const auto& [n, k] : plan.fp8_shapes) {
+    text += fmt::format("{}x{} weights at {} tokens: bf16, and e4m3 with tensor, row and block scales\n", n,
+                        k, fmt::join(plan.fp8_tokens, ", "));
+    json["shapes"].push_back({{"n", n}, {"k", k}, {"tokens", plan.fp8_tokens}});
   }
   if (as_json) return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
   for (const std::string& note : plan.omitted) text += printable(note) + '\n';

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 #include <ctime>
+#include <set>
 #include <stdexcept>
 
 #include "base/log.hpp"
@@ -20,6 +21,7 @@ namespace {
 
 constexpr std::string_view kStudySuite = "h200-matmul-autotune";
 constexpr std::string_view kMhcSuite = "mhc";
+constexpr std::string_view kFp8Suite = "fp8";
 
 // As a shell would need it, so that the recorded command can be pasted.
 std::string shell_word(const std::string& word) {
@@ -67,16 +69,19 @@ void keep_timeable(Plan& plan) {
   plan.products = std::move(kept);
 }
 
-void add_mhc(Plan& plan, const Request& request) {
+bool has_flags_for_races(const Request& request) {
   const Selection all;
-  if (request.profiling || request.timer.value_or(Timer::kernel) != Timer::kernel ||
-      request.repeats != Request{}.repeats || request.selection.schedules != all.schedules ||
-      request.selection.waves != all.waves) {
+  return request.profiling || request.repeats != Request{}.repeats ||
+         request.selection.schedules != all.schedules || request.selection.waves != all.waves;
+}
+
+void add_mhc(Plan& plan, const Request& request) {
+  if (has_flags_for_races(request) || request.timer.value_or(Timer::kernel) != Timer::kernel) {
     throw std::invalid_argument(
         "the mhc suite has one method, GPU kernel time: it takes --shape and --dtype, and no flag for "
         "products");
   }
-  plan.mhc_shapes = request.mhc_shapes;
+  plan.mhc_shapes = request.suite_shapes;
   if (plan.mhc_shapes.empty()) plan.mhc_shapes = {{4096, 7168}, {4096, 4096}, {16384, 7168}};
   for (const auto& [tokens, hidden] : plan.mhc_shapes) {
     mhc::validate(MhcProblem{
@@ -85,7 +90,35 @@ void add_mhc(Plan& plan, const Request& request) {
   plan.timer = Timer::kernel;
 }
 
+void add_fp8(Plan& plan, const Request& request) {
+  const ShapeOptions& options = request.shape_options;
+  if (request.sources.size() > 1 || has_flags_for_races(request) || options.dtype || options.scaling ||
+      options.tp != 1 || options.training) {
+    throw std::invalid_argument(
+        "the fp8 suite sets bf16 against e4m3 under every scaling: it takes --shape, --tokens and --timer, "
+        "and no "
+        "other source or flag for products");
+  }
+  for (const SuiteShape& shape : request.suite_shapes) {
+    if (std::ranges::count(plan.fp8_shapes, shape) == 0) plan.fp8_shapes.push_back(shape);
+  }
+  // The four layers of Llama 3.1 8B.
+  if (plan.fp8_shapes.empty()) plan.fp8_shapes = {{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}};
+  std::set<std::int64_t> tokens{1, 16, 64, 256, 1024, 4096};
+  if (request.has_tokens) tokens = {options.tokens.begin(), options.tokens.end()};
+  plan.fp8_tokens.assign(tokens.begin(), tokens.end());
+  for (const std::int64_t m : tokens) {
+    if (m < 1) throw std::invalid_argument(fmt::format("tokens must be at least 1, not {}", m));
+    for (const auto& [n, k] : plan.fp8_shapes) {
+      const GemmProblem problem{.m = m, .n = n, .k = k, .dtype = DType::e4m3};
+      warpwright::validate(problem);
+      if (const auto why = why_no_tensor_core_takes(problem)) throw std::invalid_argument(*why);
+    }
+  }
+}
+
 void add_work(Plan& plan, const Request& request) {
+  if (std::ranges::count(request.sources, kFp8Suite) > 0) return add_fp8(plan, request);
   const auto suite = std::ranges::find_first_of(request.sources, std::array{kStudySuite, kMhcSuite});
   const bool is_suite = suite != request.sources.end();
   const ShapeOptions& options = request.shape_options;
@@ -95,8 +128,8 @@ void add_work(Plan& plan, const Request& request) {
         *suite + " is a suite: it goes with no other source, and without --tokens, --tp or --training");
   }
   if (is_suite && *suite == kMhcSuite) return add_mhc(plan, request);
-  if (!request.mhc_shapes.empty())
-    throw std::invalid_argument("--shape is for the mhc suite: give a product's sizes as a source");
+  if (!request.suite_shapes.empty())
+    throw std::invalid_argument("--shape is for the mhc and fp8 suites: give a product's sizes as a source");
   if (is_suite) {
     plan.products = study_products(options.dtype);
   } else {
@@ -109,8 +142,9 @@ void add_work(Plan& plan, const Request& request) {
 
 Plan make_plan(const Request& request) {
   if (request.sources.empty()) {
-    throw std::invalid_argument(fmt::format(
-        "bench needs a suite ({} or {}) or a source, such as 512x4096x4096", kStudySuite, kMhcSuite));
+    throw std::invalid_argument(
+        fmt::format("bench needs a suite ({}, {} or {}) or a source, such as 512x4096x4096", kStudySuite,
+                    kMhcSuite, kFp8Suite));
   }
   validate(request.selection);
   const std::tm now = fmt::gmtime(std::time(nullptr));
@@ -119,13 +153,14 @@ Plan make_plan(const Request& request) {
   add_work(plan, request);
   std::vector<std::string> words(request.command.size());
   std::ranges::transform(request.command, words.begin(), shell_word);
-  plan.info = {.id = id,
-               .suite = fmt::format("{}", fmt::join(request.sources, ", ")),
-               .started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", now),
-               .command = fmt::format("{}", fmt::join(words, " ")),
-               .commit = WARPWRIGHT_COMMIT,
-               .timer = std::string(name(plan.timer)),
-               .planned = static_cast<int>(plan.products.size() + plan.mhc_shapes.size())};
+  plan.info = {
+      .id = id,
+      .suite = fmt::format("{}", fmt::join(request.sources, ", ")),
+      .started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", now),
+      .command = fmt::format("{}", fmt::join(words, " ")),
+      .commit = WARPWRIGHT_COMMIT,
+      .timer = std::string(name(plan.timer)),
+      .planned = static_cast<int>(plan.products.size() + plan.mhc_shapes.size() + plan.fp8_shapes.size())};
   return plan;
 }
 

@@ -14,12 +14,13 @@
 
 namespace warpwright::bench {
 
-using MhcShape = std::array<int, 2>;  // tokens, hidden
+using SuiteShape = std::array<int, 2>;  // tokens and hidden for mHC; the weights' n and k for FP8
 
 struct Request {
   std::vector<std::string> sources;  // or one suite's name
   ShapeOptions shape_options;
-  std::vector<MhcShape> mhc_shapes;  // empty: the suite's own
+  bool has_tokens = false;               // whether the user gave `shape_options.tokens`
+  std::vector<SuiteShape> suite_shapes;  // empty: the suite's own
   Selection selection;
   std::optional<Timer> timer;  // unset: the suite's own
   int repeats = 5;
@@ -35,7 +36,9 @@ struct Plan {
   std::filesystem::path folder;
   Timer timer = Timer::graph;
   std::vector<WorkItem> products;
-  std::vector<MhcShape> mhc_shapes;
+  std::vector<SuiteShape> mhc_shapes;
+  std::vector<SuiteShape> fp8_shapes;
+  std::vector<std::int64_t> fp8_tokens;
   std::vector<std::string> omitted;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "base/problem.hpp"
+#include "bench/fp8_suite.hpp"
 #include "bench/gemm_bench.hpp"
 #include "bench/kernel_clock.hpp"
 #include "bench/mhc_suite.hpp"
@@ -26,6 +27,11 @@ Machine machine_of(const gpu::Device& device, const CardMonitor& monitor) {
                                {"NVRTC", gpu::nvrtc_version()}}};
   monitor.describe(machine);
   return machine;
+}
+
+std::string method_of(const Request& request, const Plan& plan) {
+  if (!plan.mhc_shapes.empty()) return kMhcMethod;
+  return plan.fp8_shapes.empty() ? gemm_method(plan.timer, request.repeats) : fp8_method(plan.timer);
 }
 
 // One shape's work. A shape that is too large for the card is noted, and the run goes on.
@@ -57,7 +63,7 @@ void run_plan(const Request& request, const Plan& plan) {
   const CardMonitor monitor(device.ordinal);
   RunInfo info = plan.info;
   info.machine = machine_of(device, monitor);
-  info.method = plan.mhc_shapes.empty() ? gemm_method(plan.timer, request.repeats) : kMhcMethod;
+  info.method = method_of(request, plan);
   RunWriter writer(request.runs_folder, info);
   if (!plan.omitted.empty()) writer.add({.omitted = plan.omitted});
 
@@ -71,10 +77,15 @@ void run_plan(const Request& request, const Plan& plan) {
       return Results{.races = {measured.back().race}};
     });
   }
-  for (const MhcShape& shape : plan.mhc_shapes) {
+  for (const SuiteShape& shape : plan.mhc_shapes) {
     progress.step(fmt::format("mHC {}x{}", shape[0], shape[1]), [&] {
       return Results{.mhc = measure_mhc(device.ordinal, shape[0], shape[1],
                                         request.shape_options.dtype.value_or(DType::bf16))};
+    });
+  }
+  for (const SuiteShape& shape : plan.fp8_shapes) {
+    progress.step(fmt::format("FP8 on {}x{} weights", shape[0], shape[1]), [&] {
+      return Results{.fp8 = measure_fp8(device, shape[0], shape[1], plan.fp8_tokens, plan.timer)};
     });
   }
   if (request.profiling) {

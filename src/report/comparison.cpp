@@ -42,6 +42,10 @@ std::vector<Score> scores_of(const Results& results) {
       score.noise = std::max(kLeastNoise, ours->spread.value_or(0));
     }
   }
+  for (const Fp8Row& row : results.fp8) {
+    scores.push_back({fmt::format("{}x{}x{}: {}", row.tokens, row.n, row.k, row.form), row.p50_us,
+                      std::nullopt, std::max(kLeastNoise, row.spread.value_or(0)), row.kernel});
+  }
   return scores;
 }
 

@@ -106,11 +106,28 @@ struct MhcRow {
   std::optional<double> floor_us;  // the least bytes at the card's bandwidth
 };
 
+// One linear layer at one token count, in bf16 or in FP8.
+struct Fp8Row {
+  std::int64_t tokens = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  std::string form = "bf16";  // or e4m3's scaling: "tensor", "row" or "block"
+  std::string kernel;
+  Check check = Check::passed;
+  std::string reason;            // unless it passed
+  std::optional<double> p50_us;  // of the product alone
+  std::optional<double> spread;
+  std::optional<double> quantizing_p50_us;  // of quantizing the activations and then the product
+  std::optional<double> quantizing_spread;
+  std::optional<double> error;  // relative to the exact product of the bf16 operands
+};
+
 // What one file of a run folder holds.
 struct Results {
   std::vector<Race> races;
   std::vector<Profile> profiles;
   std::vector<MhcRow> mhc;
+  std::vector<Fp8Row> fp8;
   std::vector<std::string> omitted;             // what was asked for and not measured, each with its reason
   std::map<std::string, std::string> versions;  // of the libraries that a script used
 };

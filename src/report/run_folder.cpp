@@ -48,6 +48,7 @@ void merge(Results& all, const Results& more) {
   append(all.races, more.races);
   append(all.profiles, more.profiles);
   append(all.mhc, more.mhc);
+  append(all.fp8, more.fp8);
   append(all.omitted, more.omitted);
   all.versions.insert(more.versions.begin(), more.versions.end());
 }

@@ -105,10 +105,26 @@ void members(Is<MhcRow> auto& r, auto&& visit) {
   visit("floor_us", r.floor_us);
 }
 
+void members(Is<Fp8Row> auto& r, auto&& visit) {
+  visit("tokens", r.tokens);
+  visit("n", r.n);
+  visit("k", r.k);
+  visit("form", r.form);
+  visit("kernel", r.kernel);
+  visit("check", r.check);
+  visit("reason", r.reason);
+  visit("p50_us", r.p50_us);
+  visit("spread", r.spread);
+  visit("quantizing_p50_us", r.quantizing_p50_us);
+  visit("quantizing_spread", r.quantizing_spread);
+  visit("error", r.error);
+}
+
 void members(Is<Results> auto& r, auto&& visit) {
   visit("races", r.races);
   visit("profiles", r.profiles);
   visit("mhc", r.mhc);
+  visit("fp8", r.fp8);
   visit("omitted", r.omitted);
   visit("versions", r.versions);
 }

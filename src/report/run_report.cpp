@@ -8,9 +8,11 @@
 #include "base/log.hpp"
 #include "base/problem_json.hpp"
 #include "base/text_table.hpp"
+#include "report/fp8_table.hpp"
 #include "report/gemm_sections.hpp"
 #include "report/gemm_tables.hpp"
 #include "report/mhc_table.hpp"
+#include "report/run_json.hpp"
 
 namespace warpwright {
 namespace fs = std::filesystem;
@@ -55,6 +57,17 @@ Json summary_json(const ShapeRaces& shape) {
   return json;
 }
 
+Json summary_json(const Fp8Line& line, const Fp8Row& row) {
+  Json json{
+      {"tokens", row.tokens}, {"n", row.n}, {"k", row.k}, {"form", row.form}, {"check", name(row.check)}};
+  if (row.p50_us) json["time_us"] = *row.p50_us;
+  if (row.error) json["error"] = *row.error;
+  if (const auto gain = line.gain(row.form, false)) json["speedup"] = gain->speedup;
+  if (const auto gain = line.gain(row.form, true))
+    json.update({{"quantizing_speedup", gain->speedup}, {"pays", gain->outcome() == Outcome::win}});
+  return json;
+}
+
 }  // namespace
 
 RunReport::RunReport(Run run, const std::optional<Run>& earlier)
@@ -70,6 +83,7 @@ Document RunReport::page() const {
   if (comparison_) add_comparison(page, *comparison_);
   add_gemm_sections(page, run_);
   add_mhc_section(page, run_.results.mhc);
+  add_fp8_section(page, run_.results.fp8);
   add_method(page, run_);
   if (!run_.results.races.empty()) {
     page.heading("Every candidate");
@@ -87,8 +101,10 @@ std::vector<fs::path> RunReport::write(const fs::path& folder) const {
   const Results& results = run_.results;
   save("report.html", document.html());
   save("report.md", document.markdown());
-  if (!results.races.empty() || results.mhc.empty()) save("gemm.csv", to_csv(gemm_rows_table(results.races)));
+  if (!results.races.empty() || (results.mhc.empty() && results.fp8.empty()))
+    save("gemm.csv", to_csv(gemm_rows_table(results.races)));
   if (!results.mhc.empty()) save("mhc.csv", to_csv(mhc_rows_table(results.mhc)));
+  if (!results.fp8.empty()) save("fp8.csv", to_csv(fp8_rows_table(results.fp8)));
   if (!results.profiles.empty()) save("counters.csv", to_csv(profile_table(results.profiles)));
   if (comparison_) save("comparison.csv", to_csv(comparison_->table));
   return files;
@@ -103,6 +119,10 @@ std::string RunReport::text(const std::vector<fs::path>& files) const {
   std::ranges::for_each(run_.results.omitted, line);
   if (!run_.results.races.empty()) text += '\n' + to_text(speedup_table(by_shape(run_.results.races)));
   if (!run_.results.mhc.empty()) text += '\n' + to_text(mhc_table(run_.results.mhc));
+  if (const std::vector<Fp8Row>& fp8 = run_.results.fp8; !fp8.empty()) {
+    text += '\n' + to_text(fp8_table(fp8)) + '\n' + to_text(fp8_payoff_table(fp8));
+    std::ranges::for_each(fp8_gaps(fp8), line);
+  }
   if (comparison_) text += '\n' + printable(comparison_->headline) + "\n\n" + to_text(comparison_->table);
   text += '\n';
   for (const fs::path& file : files) line("Wrote " + file.string());
@@ -120,6 +140,9 @@ std::string RunReport::json(const std::vector<fs::path>& files) const {
             {"results", Json::array()},
             {"files", files}};
   for (const ShapeRaces& shape : by_shape(run_.results.races)) json["results"].push_back(summary_json(shape));
+  for (const Fp8Line& line : fp8_lines(run_.results.fp8)) {
+    for (const Fp8Row* row : line.rows) json["fp8"].push_back(summary_json(line, *row));
+  }
   if (comparison_) {
     json["comparison"] = comparison_->headline;
     for (const std::string& warning : comparison_->warnings) json["warnings"].push_back(warning);

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <set>
 
+#include "report/fp8_table.hpp"
 #include "report/mhc_table.hpp"
 
 namespace warpwright {
@@ -42,6 +43,7 @@ void conclude(Verdict& verdict, const std::vector<Margin>& margins, const std::s
 
 void add_failures(Verdict& verdict, const Results& results) {
   auto failed = static_cast<std::size_t>(std::ranges::count(results.mhc, Check::failed, &MhcRow::check));
+  failed += std::ranges::count(results.fp8, Check::failed, &Fp8Row::check);
   for (const Race& race : results.races)
     failed += std::ranges::count(race.rows, Check::failed, &GemmRow::check);
   if (failed == 0) return;
@@ -115,6 +117,16 @@ void add_mhc(Verdict& verdict, const std::vector<MhcRow>& rows) {
                                   : "The mHC peers were timed after ours, not in turns with them.");
 }
 
+void add_fp8(Verdict& verdict, const std::vector<Fp8Row>& rows) {
+  if (rows.empty()) return;
+  (verdict.margin ? verdict.details.emplace_back() : verdict.headline) = fp8_headline(rows);
+  verdict.limits.emplace_back(
+      "Normal data has no outliers, so the scalings' errors are alike here. They say nothing of a model's "
+      "quality.");
+  verdict.limits.emplace_back(
+      "Quantizing is timed as a call of its own. Fused into the operation before it, it would cost less.");
+}
+
 }  // namespace
 
 Verdict verdict_of(const Run& run) {
@@ -130,6 +142,7 @@ Verdict verdict_of(const Run& run) {
                   run.info.machine.card));
   add_gemm(verdict, run.results);
   add_mhc(verdict, run.results.mhc);
+  add_fp8(verdict, run.results.fp8);
   verdict.limits.insert(verdict.limits.end(), run.results.omitted.begin(), run.results.omitted.end());
   return verdict;
 }

@@ -57,6 +57,12 @@ def test_a_dry_run_says_where_there_is_no_baseline(cli):
         assert ("no_cublaslt" in shape) == ("experts" in shape)
 
 
+def test_the_fp8_suite_takes_weights_and_token_counts(cli):
+    assert len(dry_run(cli, "fp8")["shapes"]) == 4
+    shapes = dry_run(cli, "fp8", "--shape", "512x1024,512x1024", "--tokens", "1,16,512,4096")["shapes"]
+    assert shapes == [{"n": 512, "k": 1024, "tokens": [1, 16, 512, 4096]}]
+
+
 def test_a_dry_run_says_why_only_the_vendor_would_run(cli):
     done = cli("bench", "1x105x107", "--dry-run", env=NO_GPU)
     assert "cuBLASLt alone: our kernels need strides" in done.stdout
@@ -74,7 +80,10 @@ def test_a_dry_run_says_why_only_the_vendor_would_run(cli):
         ([SUITE, "--run-id", "../up"], "run id"),
         ([SUITE, "--run-id", "old"], "never overwritten"),
         ([SUITE, "--dtype", "e4m3"], "nothing to time"),
-        ([SUITE, "--shape", "64x64"], "--shape is for the mhc suite"),
+        ([SUITE, "--shape", "64x64"], "--shape is for the mhc and fp8 suites"),
+        (["fp8", "--shape", "64x100"], "multiples of 16 bytes"),
+        (["fp8", "--tokens", "0,16"], "at least 1, not 0"),
+        (["fp8", "--scaling", "row"], "under every scaling"),
         (["mhc", "--shape", "64x60"], "multiple of 8"),
         (["mhc", "--timer", "graph"], "one method"),
     ],
@@ -108,6 +117,27 @@ def test_without_ncu_the_run_stays_timing_only(cli, tmp_path):
     answer = json.loads(cli("bench", "512x4096x1024", *flags, env={"PATH": str(tmp_path)}).stdout)
     assert answer["outcome"] is not None
     assert any("ncu is not on PATH" in limit for limit in answer["limits"])
+
+
+@needs_hopper
+def test_fp8_is_timed_and_judged_in_every_form(cli, tmp_path):
+    flags = ["--shape", "1040x2064", "--tokens", "3,200", "--run-id", "run", "--json"]
+    rows = json.loads(cli("bench", "fp8", *flags).stdout)["fp8"]
+    assert [row["form"] for row in rows] == 2 * ["bf16", "tensor", "row", "block"]
+    assert {row["check"] for row in rows} == {"passed"}
+    for row in rows:
+        assert row["time_us"] > 0
+        assert (row["error"] > 0.01) == ("quantizing_speedup" in row) == (row["form"] != "bf16")
+    assert (tmp_path / "runs" / "run" / "fp8.csv").exists()
+
+
+@needs_hopper
+def test_eight_bit_products_race_with_or_without_a_baseline(cli):
+    flags = ["--dtype", "e4m3", "--scaling", "block", "--schedules", "persistent", "--repeats", 2, "--json"]
+    raced, alone = json.loads(cli("bench", "256x1024x1024", "255x1024x1024", *flags).stdout)["results"]
+    assert raced["speedup"] > 0
+    assert alone["time_us"] > 0
+    assert "speedup" not in alone
 
 
 @needs_hopper
