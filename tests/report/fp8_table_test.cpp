@@ -80,7 +80,7 @@ TEST(Fp8Report, ReadsAndWritesVersion1) {
       {"tokens": 16, "n": 512, "k": 1024, "form": "row", "kernel": "some kernel", "check": "passed", "p50_us": 5,
        "spread": 0.01, "quantizing_p50_us": 7, "quantizing_spread": 0.02, "error": 0.03}]})");
   EXPECT_THAT(to_csv(fp8_rows_table(parse_results(to_json_text(stored)).fp8)),
-              HasSubstr("16,512,1024,row,some kernel,passed,5.00,0.0100,7.00,0.0200,0.030000"));
+              HasSubstr("16,512,1024,row,some kernel,passed,5,0.01,7,0.02,0.03,"));
 }
 
 }  // namespace

@@ -74,12 +74,12 @@ TEST(Numbers, AreWholeOnlyWhereThatIsCertain) {
 }
 
 TEST(ShapeTable, TakesItsColumnsByName) {
-  EXPECT_THAT(
-      products("Layer,k,Bias,N,Batch size,dtype,M (tokens),layout,calls,out_dtype,note\n"
-               "qkv,32,True,16,1,torch.float16,8,NN,3,,\"a, b\"\n"
-               "mlp,32,,16,4,bf16,8,,1,fp32\n"
-               "out,32,16,16,1,int8,8,nt,1,int32\n"),
-      ElementsAre("3 of 8x16x32 nn fp16 bias", "4x8x16x32 nt bf16->fp32", "8x16x32 nt int8->fp32 bias"));
+  EXPECT_THAT(products("Layer,k,Bias,N,Batch size,dtype,M (tokens),layout,calls,out_dtype,note\n"
+                       "qkv,32,True,16,1,torch.float16,8,NN,3,,\"a, b\"\n"
+                       "mlp,32,,16,4,bf16,8,,1,fp32\n"
+                       "out,32,16,16,1,int8,8,nt,1,int32\n"),
+              ElementsAre("3 of 8x16x32 nn fp16 bias", "4x8x16x32 nt bf16->fp32",
+                          "8x16x32 nt int8->fp32 row-scaled bias"));
   EXPECT_THAT(products("m,n,k,transA,transB\n1,2,3,T,N\n"), ElementsAre("1x2x3 tn bf16"));
   EXPECT_THAT(products("name;MxKxN\na;1 x 2 x 3\n"), ElementsAre("1x3x2 nt bf16"));
   EXPECT_THAT(products("m,n,k,A,B,C,batch_count\n1,2,3,f16:row,f16:column,f32:column,1\n"),
