@@ -29,7 +29,7 @@ Machine machine_of(const gpu::Device& device, const CardMonitor& monitor) {
   return machine;
 }
 
-std::string method_of(const Request& request, const Plan& plan) {
+std::string run_method(const Request& request, const Plan& plan) {
   if (!plan.mhc_shapes.empty()) return kMhcMethod;
   return plan.fp8_shapes.empty() ? gemm_method(plan.timer, request.repeats) : fp8_method(plan.timer);
 }
@@ -63,7 +63,7 @@ void run_plan(const Request& request, const Plan& plan) {
   const CardMonitor monitor(device.ordinal);
   RunInfo info = plan.info;
   info.machine = machine_of(device, monitor);
-  info.method = method_of(request, plan);
+  info.method = run_method(request, plan);
   RunWriter writer(request.runs_folder, info);
   if (!plan.omitted.empty()) writer.add({.omitted = plan.omitted});
 

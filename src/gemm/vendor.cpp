@@ -51,7 +51,7 @@ bool is_one_vendor_call(const Task& task) {
   if (!is_scaled(problem)) return true;
   // With fp32 output, the library's FP8 kernels would read the bias as bf16.
   return library_writes_output(task) && problem.batch == 1 &&
-         !(problem.bias && output_type(problem) == DType::fp32);
+         (!problem.bias || output_type(problem) != DType::fp32);
 }
 
 std::vector<LtAlgorithm> vendor_algorithms(const Task& task) {

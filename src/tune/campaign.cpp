@@ -59,7 +59,7 @@ double roofline_us(const GemmProblem& problem, const Ceilings& ceilings) {
 // For a product that cuBLASLt cannot take: why ours will not serve it either.
 std::optional<std::string> why_no_candidate(const gemm::Task& task, const std::string& why_no_vendor) {
   if (!may_use_native(task.options)) return why_no_vendor;
-  const auto why_no_native = gemm::why_not_native(task);
+  auto why_no_native = gemm::why_not_native(task);
   if (!why_no_native || why_no_native == why_no_vendor) return why_no_native;
   return fmt::format("{}, and {}", *why_no_native, why_no_vendor);
 }
