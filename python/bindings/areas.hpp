@@ -9,5 +9,6 @@ void bind_classic(nanobind::module_& module);
 void bind_gemm(nanobind::module_& module);
 void bind_mfu(nanobind::module_& module);
 void bind_mhc(nanobind::module_& module);
+void bind_quantize(nanobind::module_& module);
 
 }  // namespace warpwright::python

@@ -25,4 +25,5 @@ NB_MODULE(_core, module) {
   warpwright::python::bind_gemm(module);
   warpwright::python::bind_mfu(module);
   warpwright::python::bind_mhc(module);
+  warpwright::python::bind_quantize(module);
 }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <stdexcept>
+#include <utility>
 
 namespace nb = nanobind;
 
@@ -56,9 +57,21 @@ std::optional<DType> dtype_of(nb::dlpack::dtype type) {
   return std::nullopt;
 }
 
+template <class... Keywords>
+nb::object call_new_empty(nb::handle like, Sizes shape, Keywords&&... keywords) {
+  static const nb::handle kMethod = PyUnicode_InternFromString("new_empty");
+  auto sizes = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(shape.size())));
+  if (!sizes.is_valid()) throw nb::python_error();
+  for (Py_ssize_t axis = 0; const std::int64_t size : shape) {
+    PyTuple_SetItem(sizes.ptr(), axis++, nb::int_(size).release().ptr());
+  }
+  return like.attr(kMethod)(sizes, std::forward<Keywords>(keywords)...);
+}
+
 }  // namespace
 
 std::optional<TensorView> try_view(nb::handle tensor) {
+  if (tensor.is_none()) return std::nullopt;
   nb::dlpack::dltensor raw;
   if (exchange().describe(tensor.ptr(), &raw) != 0) {
     PyErr_Clear();
@@ -69,6 +82,7 @@ std::optional<TensorView> try_view(nb::handle tensor) {
   return TensorView{.data = static_cast<std::byte*>(raw.data) + raw.byte_offset,
                     .device = raw.device.device_id,
                     .dtype = dtype_of(raw.dtype),
+                    .is_int32 = raw.dtype == nb::dtype<std::int32_t>(),
                     .shape = {raw.shape, rank},
                     .strides = {raw.strides, rank}};
 }
@@ -85,14 +99,14 @@ Stream current_stream(int device) {
   return static_cast<Stream>(stream);
 }
 
-nb::object new_empty(nb::handle like, Sizes shape) {
-  static const nb::handle kMethod = PyUnicode_InternFromString("new_empty");
-  const auto sizes = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(shape.size())));
-  if (!sizes.is_valid()) throw nb::python_error();
-  for (Py_ssize_t axis = 0; const std::int64_t size : shape) {
-    PyTuple_SetItem(sizes.ptr(), axis++, nb::int_(size).release().ptr());
-  }
-  return like.attr(kMethod)(sizes);
+nb::object new_empty(nb::handle like, Sizes shape) { return call_new_empty(like, shape); }
+
+nb::object new_empty(nb::handle like, Sizes shape, DType dtype) {
+  constexpr std::array kNames{"bfloat16", "float16", "float32"};
+  static std::array<nb::handle, kNames.size()> types;
+  const auto index = static_cast<std::size_t>(dtype);
+  if (!types.at(index)) types[index] = nb::getattr(nb::module_::import_("torch"), kNames[index]).release();
+  return call_new_empty(like, shape, nb::arg("dtype") = types[index]);
 }
 
 Scratch::Scratch(nb::handle like, std::size_t bytes) {

@@ -24,6 +24,7 @@ struct TensorView {
   void* data = nullptr;
   int device = 0;
   std::optional<DType> dtype;  // empty for a type that the library has no name for
+  bool is_int32 = false;
   Sizes shape;
   Sizes strides;  // in elements
 };
@@ -38,6 +39,9 @@ Stream current_stream(int device);
 
 // An uninitialised, contiguous tensor with the type and device of `like`.
 nanobind::object new_empty(nanobind::handle like, Sizes shape);
+
+// The same, of bf16, fp16 or fp32.
+nanobind::object new_empty(nanobind::handle like, Sizes shape, DType dtype);
 
 // One launch's workspace. PyTorch's allocator reuses it only in stream order, and under capture takes it from
 // the graph's own pool, so it may go as soon as the launch is queued.

@@ -1,7 +1,7 @@
-"""Argument checks that `linear` and `matmul` share. Each raises ValueError and names the values."""
+"""Argument checks that the calls share. Each raises ValueError and names the values."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor
@@ -10,6 +10,8 @@ from warpwright._dispatch import in_transform
 
 BACKENDS = ("auto", "native", "cublaslt")
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
+BYTE_TYPES = (*FP8_TYPES, torch.int8)
 DEVICE_TYPE = "cuda"
 
 
@@ -18,7 +20,7 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise ValueError(f"unknown {name} {value!r}; use {', '.join(choices)}")
 
 
-def check_dense(tensors: dict[str, Tensor]) -> None:
+def check_dense(tensors: Mapping[str, object]) -> None:
     for name, tensor in tensors.items():
         if not isinstance(tensor, Tensor):
             raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
@@ -28,8 +30,13 @@ def check_dense(tensors: dict[str, Tensor]) -> None:
         raise RuntimeError("warpwright does not support torch.func or forward-mode derivatives")
 
 
-def check_alike(tensors: dict[str, Tensor]) -> None:
-    """All are on one GPU, and of one type that a product takes."""
+def check_type(name: str, dtype: object, choices: Collection[torch.dtype]) -> None:
+    if dtype not in choices:
+        *others, last = (str(choice).removeprefix("torch.") for choice in choices)
+        raise ValueError(f"{name} is {dtype}; use {', '.join(others)}{' or ' if others else ''}{last}")
+
+
+def check_one_gpu(tensors: dict[str, Tensor]) -> None:
     first_name, first = next(iter(tensors.items()))
     for name, tensor in tensors.items():
         if tensor.device.type not in (DEVICE_TYPE, "meta"):
@@ -38,10 +45,41 @@ def check_alike(tensors: dict[str, Tensor]) -> None:
             )
         if tensor.device != first.device:
             raise ValueError(f"{name} is on {tensor.device} but {first_name} is on {first.device}")
-        if tensor.dtype not in DTYPES:
-            raise ValueError(f"{name} is {tensor.dtype}; use bfloat16, float16 or float32")
+
+
+def check_alike(tensors: dict[str, Tensor]) -> None:
+    """All are on one GPU, and of one type that a product takes."""
+    check_one_gpu(tensors)
+    first_name, first = next(iter(tensors.items()))
+    for name, tensor in tensors.items():
+        check_type(name, tensor.dtype, DTYPES)
         if tensor.dtype != first.dtype:
             raise ValueError(f"{name} is {tensor.dtype} but {first_name} is {first.dtype}")
+
+
+def check_depth(x: Tensor, weight: Tensor) -> None:
+    if x.dim() == 0 or weight.dim() != 2 or weight.shape[1] != x.shape[-1]:
+        raise ValueError(f"x of shape {tuple(x.shape)} does not fit a weight of shape {tuple(weight.shape)}")
+
+
+def check_scaled(x: Tensor, weight: Tensor, x_scale: Tensor, weight_scale: Tensor) -> None:
+    """The types and devices of an 8-bit product. The binding judges the scales' shapes."""
+    tensors = {"x": x, "weight": weight, "x_scale": x_scale, "weight_scale": weight_scale}
+    check_dense(tensors)
+    check_one_gpu(tensors)
+    check_type("x", x.dtype, BYTE_TYPES)
+    check_type("weight", weight.dtype, FP8_TYPES if x.dtype in FP8_TYPES else (x.dtype,))
+    check_type("x_scale", x_scale.dtype, (torch.float32,))
+    check_type("weight_scale", weight_scale.dtype, (torch.float32,))
+
+
+def layout_error(name: str, weight: Tensor, needs: str) -> ValueError:
+    """For a weight that the tensor cores cannot read where it lies. A copy on each call would be slow."""
+    return ValueError(
+        f"{name} must have {needs} that start on multiples of 16 bytes, but has shape {tuple(weight.shape)}, "
+        f"strides {weight.stride()} and an address {weight.data_ptr() % 16} past such a multiple. Copy it "
+        f"once into rows padded to a multiple of {16 // weight.itemsize} elements"
+    )
 
 
 def _cuda_advice() -> str:

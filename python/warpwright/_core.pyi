@@ -28,6 +28,28 @@ def linear(
 def matmul(
     a: Tensor, b: Tensor, out: Tensor | None, backend: str, settings: Settings, tf32: bool
 ) -> Tensor | None: ...
+def scaled_linear(
+    x: Tensor,
+    weight: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    bias: Tensor | None,
+    out_dtype: str,
+    fast_accumulation: bool,
+    backend: str,
+    settings: Settings,
+) -> Tensor | None: ...
+def grouped_linear(
+    x: Tensor,
+    weights: Tensor,
+    ends: Tensor,
+    x_scale: Tensor | None,
+    weight_scale: Tensor | None,
+    activation: str,
+    backend: str,
+    settings: Settings,
+) -> Tensor | None: ...
+def quantize(x: Tensor, values: Tensor, scale: Tensor, scaling: str, /) -> bool: ...
 def mhc_launch(
     op: str,
     like: Tensor,

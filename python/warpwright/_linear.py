@@ -120,10 +120,7 @@ def _output_shape(
     if not 1 <= len(weights) <= _MAX_WEIGHTS:
         raise ValueError(f"weight must be a tensor or a tuple of 1 to {_MAX_WEIGHTS}, not of {len(weights)}")
     for weight in weights:
-        if x.dim() == 0 or weight.dim() != 2 or weight.shape[1] != x.shape[-1]:
-            raise ValueError(
-                f"x of shape {tuple(x.shape)} does not fit a weight of shape {tuple(weight.shape)}"
-            )
+        _checks.check_depth(x, weight)
     widths = [weight.shape[0] for weight in weights]
     if activation == "swiglu" and (len(widths) > 2 or sum(widths) % 2 or widths[0] != widths[-1]):
         raise ValueError(f"swiglu needs gate and up weights of one size, but the rows number {widths}")

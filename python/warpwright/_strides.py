@@ -1,5 +1,8 @@
 """Copies the tensors that a kernel cannot read where they lie."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
 
 
@@ -21,3 +24,32 @@ def readable(matrices: Tensor) -> Tensor:
 def as_rows(tensor: Tensor) -> Tensor:
     """A matrix with one row for each index of the leading dimensions."""
     return tensor.unsqueeze(0) if tensor.dim() == 1 else tensor.flatten(0, -2)
+
+
+def strides_over(sizes: Sequence[int], step: int) -> list[int]:
+    """The strides of contiguous axes whose last moves by `step`."""
+    strides = []
+    for size in reversed(sizes):
+        strides.append(step)
+        step = step * size
+    return strides[::-1]
+
+
+def pitch(count: int, dtype: torch.dtype) -> int:
+    """The count, rounded up to whole 16 bytes."""
+    unit = 16 // dtype.itemsize
+    return (count + unit - 1) // unit * unit
+
+
+def empty_aligned(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A new tensor whose rows are padded to start on 16 bytes."""
+    strides = [*strides_over(shape[:-1], pitch(shape[-1], dtype)), 1]
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def aligned_rows(tensor: Tensor) -> Tensor:
+    """The tensor, with its rows contiguous, evenly spaced and starting on 16 bytes."""
+    rows = as_rows(tensor)
+    if not _has_contiguous_rows(rows) or (rows.data_ptr() | rows.stride(0) * rows.itemsize) % 16:
+        rows = empty_aligned(rows.shape, rows.dtype, rows.device).copy_(rows)
+    return rows.view(tensor.shape)

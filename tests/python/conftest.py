@@ -29,8 +29,8 @@ def seed():
 def host(monkeypatch):
     """Serves CPU tensors by plain loops behind the real binding, and gives that module."""
     core = pytest.importorskip("host_core", reason="host_core is built with the tests, into build/python")
-    monkeypatch.setattr(ww._core, "linear", core.linear)
-    monkeypatch.setattr(ww._core, "matmul", core.matmul)
+    for name in ("linear", "matmul", "scaled_linear", "grouped_linear", "quantize"):
+        monkeypatch.setattr(ww._core, name, getattr(core, name))
     monkeypatch.setattr(ww._checks, "DEVICE_TYPE", "cpu")
     return core
 
@@ -40,6 +40,14 @@ def device(request):
     if request.param == "cpu":
         request.getfixturevalue("host")
     return request.param
+
+
+@pytest.fixture
+def hopper_or_host(device):
+    """`device`, for calls that need our own kernels."""
+    if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    return device
 
 
 @pytest.fixture

@@ -1,10 +1,9 @@
-// A stand-in for the library that multiplies CPU tensors with plain loops, behind the real binding. It lets
+// A stand-in for the library that works on CPU tensors with plain loops, behind the real binding. It lets
 // the tests check strides, gradients and tracing on a machine with no GPU.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numbers>
@@ -13,31 +12,21 @@
 #include "api/generation.hpp"
 #include "areas.hpp"
 #include "base/problem.hpp"
+#include "quantize/reference.hpp"
 #include "tensor.hpp"
 #include "warpwright/gemm.hpp"
 
 namespace warpwright {
 namespace {
 
+using test::load_number;
+
 std::uint64_t generation = 0;
 std::uint64_t plans_made = 0;
 std::uint64_t launches = 0;
 GemmProblem last_problem;
+GemmArguments last_arguments;
 PlanOptions last_options;
-
-double load(const void* data, std::int64_t index, DType dtype) {
-  if (dtype != DType::bf16) return static_cast<const float*>(data)[index];
-  return std::bit_cast<float>(std::uint32_t{static_cast<const std::uint16_t*>(data)[index]} << 16);
-}
-
-void store(void* data, std::int64_t index, DType dtype, float value) {
-  if (dtype == DType::bf16) {
-    const auto bits = std::bit_cast<std::uint32_t>(value);
-    static_cast<std::uint16_t*>(data)[index] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  } else {
-    static_cast<float*>(data)[index] = value;
-  }
-}
 
 std::int64_t index_of(const Storage& stored, std::int64_t matrix, std::int64_t row, std::int64_t column,
                       bool transposed = false) {
@@ -61,17 +50,35 @@ double activate(Activation activation, double x) {
   }
 }
 
+double scale_at(const Scales& scales, Scaling scaling, std::int64_t matrix, std::int64_t row,
+                std::int64_t k) {
+  if (scales.data == nullptr) return 1;
+  return scales
+      .data[matrix * scales.batch_stride + (scaling == Scaling::tensor ? 0 : row * scales.row_stride) +
+            (scaling == Scaling::block ? k / kScaleBlock * scales.k_stride : 0)];
+}
+
 double biased_product(const GemmProblem& problem, const GemmArguments& arguments, std::int64_t matrix,
                       std::int64_t row, std::int64_t column) {
-  double sum = problem.bias ? load(arguments.bias, column, problem.dtype) : 0;
+  std::int64_t b_matrix = matrix;
+  if (problem.experts > 0) {
+    while (b_matrix < problem.experts && arguments.ends[b_matrix] <= row) ++b_matrix;
+    if (b_matrix == problem.experts) return 0;
+  }
+  double sum = problem.bias ? load_number(arguments.bias, column, output_type(problem)) : 0;
   int part = 0;
   while (column >= part_width(problem, part)) column -= part_width(problem, part++);
   const Storage a = storage_a(problem);
   const Storage b = storage_b(problem);
+  const DType b_dtype = b_type(problem);
+  const std::int64_t scale_row = problem.scaling == Scaling::block ? column / kScaleBlock : column;
   for (std::int64_t k = 0; k < problem.k; ++k) {
-    sum += load(arguments.a, index_of(a, matrix, row, k, a_transposed(problem.layout)), problem.dtype) *
-           load(arguments.b.at(part), index_of(b, matrix, k, column, b_transposed(problem.layout)),
-                problem.dtype);
+    sum +=
+        scale_at(arguments.a_scales, problem.scaling, matrix, row, k) *
+        scale_at(arguments.b_scales, problem.scaling, b_matrix, scale_row, k) *
+        load_number(arguments.a, index_of(a, matrix, row, k, a_transposed(problem.layout)), problem.dtype) *
+        load_number(arguments.b.at(part), index_of(b, b_matrix, k, column, b_transposed(problem.layout)),
+                    b_dtype);
   }
   return sum;
 }
@@ -90,7 +97,7 @@ struct GemmPlan::State {
 GemmPlan::GemmPlan(const GemmProblem& problem, const PlanOptions& options)
     : state_(std::make_shared<State>(State{problem, options})) {
   validate(problem);
-  if (problem.dtype == DType::fp16) throw std::invalid_argument("the host product has no fp16");
+  if (const auto why = why_no_tensor_core_takes(problem)) throw std::invalid_argument(*why);
   ++plans_made;
 }
 
@@ -105,6 +112,7 @@ void GemmPlan::launch(const GemmArguments& arguments, Workspace workspace, Strea
   if (workspace.bytes != 0) std::memset(workspace.data, 0xff, workspace.bytes);
   ++launches;
   last_problem = problem;
+  last_arguments = arguments;
   last_options = state_->options;
   const Storage d = storage_d(problem);
   for (std::int64_t element = 0; element < d.batch * d.rows * d.columns; ++element) {
@@ -116,11 +124,31 @@ void GemmPlan::launch(const GemmArguments& arguments, Workspace workspace, Strea
       value *= biased_product(problem, arguments, matrix, row, column + d.columns);
     }
     if (problem.addend) {
-      value += arguments.beta *
-               load(arguments.c, index_of(storage_c(problem), matrix, row, column), problem.dtype);
+      value += arguments.beta * load_number(arguments.c, index_of(storage_c(problem), matrix, row, column),
+                                            output_type(problem));
     }
-    store(arguments.d, index_of(d, matrix, row, column), problem.dtype, static_cast<float>(value));
+    test::store_number(arguments.d, index_of(d, matrix, row, column), output_type(problem),
+                       static_cast<float>(value));
   }
+}
+
+struct QuantizePlan::State {
+  QuantizeProblem problem;
+};
+
+QuantizePlan::QuantizePlan(const QuantizeProblem& problem, const PlanOptions& /*options*/)
+    : state_(std::make_shared<State>(State{problem})) {
+  quantize::validate(problem);
+}
+
+std::size_t QuantizePlan::workspace_bytes() const {
+  return state_->problem.group == ScaleGroup::tensor ? 6 : 0;
+}
+
+void QuantizePlan::launch(const QuantizeArguments& arguments, Workspace workspace, Stream /*stream*/) const {
+  if (workspace.bytes != workspace_bytes()) throw std::runtime_error("the workspace has the wrong size");
+  quantize::validate(state_->problem, arguments);
+  test::quantize_on_host(state_->problem, arguments);
 }
 
 }  // namespace warpwright
@@ -128,10 +156,17 @@ void GemmPlan::launch(const GemmArguments& arguments, Workspace workspace, Strea
 NB_MODULE(host_core, module) {
   namespace ww = warpwright;
   ww::python::bind_gemm(module);
+  ww::python::bind_quantize(module);
   module.def("launches", [] { return ww::launches; });
   module.def("plans_made", [] { return ww::plans_made; });
   module.def("store_a_winner", [] { ++ww::generation; });
   module.def("last_problem", [] { return describe(ww::last_problem); });
+  module.def("last_addresses", [] {
+    const auto address = [](const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
+    const ww::GemmArguments& last = ww::last_arguments;
+    return nanobind::make_tuple(address(last.a), address(last.b[0]), address(last.a_scales.data),
+                                address(last.b_scales.data));
+  });
   module.def("last_settings", [] {
     return nanobind::make_tuple(ww::last_options.tune, ww::last_options.sm_limit,
                                 ww::last_options.batch_invariant);

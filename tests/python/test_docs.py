@@ -24,6 +24,14 @@ def test_the_python_page_runs(device, launches, capsys):
     assert launches() > before
 
 
+@pytest.mark.parametrize("page", ["low-precision", "experts"])
+def test_the_pages_on_8_bits_and_experts_run(hopper_or_host, page):
+    names = {}
+    exec("\n".join(code_blocks(f"docs/{page}.md", "python")).replace('"cuda"', repr(hopper_or_host)), names)
+    assert names["y"].shape == (len(names["x"]), 256)
+    assert names["y"].isfinite().all()
+
+
 def test_the_cpp_page_quotes_the_example():
     example = " ".join((ROOT / "examples/cpp/linear.cpp").read_text().split())
     for line in code_blocks("docs/cpp.md", "cpp")[0].splitlines():

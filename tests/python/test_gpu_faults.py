@@ -4,6 +4,7 @@ import threading
 
 import pytest
 import torch
+from graphs import captured
 from reference import assert_close, exact_linear
 
 import warpwright as ww
@@ -24,13 +25,6 @@ def counted(call):
     before = ww.stats()
     result = call()
     return result, {name: count - before[name] for name, count in ww.stats().items()}
-
-
-def captured(call):
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = call()
-    return graph, result
 
 
 def test_an_empty_result_launches_nothing():

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -26,6 +27,7 @@ inline float load_number(const void* data, std::int64_t index, DType dtype) {
   if (dtype == DType::int8) return static_cast<const std::int8_t*>(data)[index];
   const unsigned bits = is_fp8(dtype) ? static_cast<const std::uint8_t*>(data)[index]
                                       : static_cast<const std::uint16_t*>(data)[index];
+  if (dtype == DType::bf16) return std::bit_cast<float>(bits << 16);
   const FloatFormat format = format_of(dtype);
   const unsigned magnitude = bits & (format.sign - 1);
   const float sign = bits == magnitude ? 1 : -1;

@@ -1,0 +1,21 @@
+// Tells the scaling of a product from the shapes of its scales.
+#pragma once
+
+#include <optional>
+
+#include "tensor.hpp"
+#include "warpwright/gemm.hpp"
+
+namespace warpwright::python {
+
+struct ProductScales {
+  Scaling scaling;
+  Scales a, b;
+};
+
+// `problem` has its sizes and experts. Empty if the leading axes of x's scales cannot be read as one. Throws
+// std::invalid_argument, with the shapes expected, if no scaling fits.
+std::optional<ProductScales> read_scales(const GemmProblem& problem, Sizes x_shape, const TensorView& x_scale,
+                                         const TensorView& weight_scale);
+
+}  // namespace warpwright::python
