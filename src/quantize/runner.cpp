@@ -97,7 +97,7 @@ Runner::Runner(const QuantizeProblem& given, const gpu::Device& device) {
 
   if (problem.group == ScaleGroup::tensor) {
     cut_rows(std::min(power_of_two_from(needed), kTensorThreads), kTensorThreads);
-    params_.maxima_count = std::min<u32>(params_.pieces, device.sm_count * kMostThreads / kTensorThreads);
+    params_.maxima_count = std::min<u32>(params_.pieces, kMostThreads / kTensorThreads * device.sm_count);
     add_step("find_maxima", params_.maxima_count, kTensorThreads);
     add_step("by_maxima", params_.pieces, kTensorThreads);
   } else if (problem.group == ScaleGroup::row && problem.columns > kTile) {

@@ -103,7 +103,7 @@ class GpuQuantize : public test::OnHopper {
     }
   }
 
-  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed): a failure should repeat
+  std::minstd_rand random_{1};  // NOLINT(bugprone-random-generator-seed): a failure should repeat
 };
 
 TEST_F(GpuQuantize, EveryTypeAndGroupOnRaggedMatrices) {
