@@ -9,6 +9,7 @@ from torch import Tensor
 from warpwright import _checks, _core, _settings
 from warpwright._activations import ACTIVATIONS
 from warpwright._dispatch import autocast, needs_gradient, unobserved
+from warpwright._library import define_operator
 from warpwright._no_gradient import refuse_gradients, remember_inputs
 from warpwright._strides import aligned_rows
 
@@ -177,22 +178,16 @@ def _refuse_second_order(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return refuse_gradients("the weights' gradient in grouped_linear", ctx, grad)
 
 
-_NAME = "warpwright::grouped_linear"
 _SCHEMA = (
     "(Tensor x, Tensor weights, Tensor ends, Tensor? x_scale, Tensor? weight_scale, str activation, "
     "str backend) -> Tensor"
 )
-torch.library.define(_NAME, _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-torch.library.impl(_NAME, "default", _launch)
-torch.library.register_fake(_NAME, _fake)
-torch.library.register_autograd(_NAME, _backward, setup_context=_save)
-_operator = torch.ops.warpwright.grouped_linear.default
-
-_OUTER = "warpwright::_grouped_outer_products"
-torch.library.define(
-    _OUTER, "(Tensor a, Tensor b, Tensor ends) -> Tensor", tags=[torch.Tag.pt2_compliant_tag]
+_operator = define_operator("grouped_linear", _SCHEMA, _launch, _fake, _backward, _save)
+_outer_operator = define_operator(
+    "_grouped_outer_products",
+    "(Tensor a, Tensor b, Tensor ends) -> Tensor",
+    _outer_products,
+    _empty_outer_products,
+    _refuse_second_order,
+    remember_inputs,
 )
-torch.library.impl(_OUTER, "default", _outer_products)
-torch.library.register_fake(_OUTER, _empty_outer_products)
-torch.library.register_autograd(_OUTER, _refuse_second_order, setup_context=remember_inputs)
-_outer_operator = torch.ops.warpwright._grouped_outer_products.default

@@ -9,6 +9,7 @@ from torch import Tensor
 from warpwright import _checks, _core, _settings
 from warpwright._activations import ACTIVATIONS
 from warpwright._dispatch import is_eager, needs_gradient, uses_tf32
+from warpwright._library import define_operator
 from warpwright._matmul import product
 from warpwright._strides import as_rows, readable, row_major
 
@@ -162,12 +163,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | list[Tensor | None] | No
     return grad_x, grad_weights, grad.sum(0) if wants_bias else None, grad_residual, None, None
 
 
-_NAME = "warpwright::linear"
 _SCHEMA = (
     "(Tensor x, Tensor[] weights, Tensor? bias, Tensor? residual, str activation, str backend) -> Tensor"
 )
-torch.library.define(_NAME, _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-torch.library.impl(_NAME, "default", _launch)
-torch.library.register_fake(_NAME, _fake)
-torch.library.register_autograd(_NAME, _backward, setup_context=_save)
-_operator = torch.ops.warpwright.linear.default
+_operator = define_operator("linear", _SCHEMA, _launch, _fake, _backward, _save)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from warpwright import _checks, _core, _settings
 from warpwright._dispatch import autocast, needs_gradient, unobserved, uses_tf32
+from warpwright._library import define_operator
 from warpwright._strides import readable
 
 
@@ -94,9 +95,6 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, Non
     return grad_a, grad_b, None
 
 
-_NAME = "warpwright::matmul"
-torch.library.define(_NAME, "(Tensor a, Tensor b, str backend) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
-torch.library.impl(_NAME, "default", _launch)
-torch.library.register_fake(_NAME, _fake)
-torch.library.register_autograd(_NAME, _backward, setup_context=_save)
-_operator = torch.ops.warpwright.matmul.default
+_operator = define_operator(
+    "matmul", "(Tensor a, Tensor b, str backend) -> Tensor", _launch, _fake, _backward, _save
+)

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from warpwright._library import define_operator
+
 
 def remember_inputs(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
     ctx.inputs = [(given.shape, given.dtype) if isinstance(given, Tensor) else None for given in inputs]
@@ -30,9 +32,5 @@ def _fake(grad: Tensor, shape: list[int], dtype: torch.dtype, _call: str) -> Ten
     return grad.new_empty(shape, dtype=dtype)
 
 
-_NAME = "warpwright::_no_gradient"
 _SCHEMA = "(Tensor grad, SymInt[] shape, ScalarType dtype, str call) -> Tensor"
-torch.library.define(_NAME, _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-torch.library.impl(_NAME, "default", _raise)
-torch.library.register_fake(_NAME, _fake)
-_operator = torch.ops.warpwright._no_gradient.default
+_operator = define_operator("_no_gradient", _SCHEMA, _raise, _fake)

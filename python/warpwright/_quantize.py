@@ -8,6 +8,7 @@ from torch import Tensor
 
 from warpwright import _checks, _core
 from warpwright._dispatch import is_eager, needs_gradient
+from warpwright._library import define_operator
 from warpwright._no_gradient import refuse_gradients, remember_inputs
 from warpwright._strides import empty_aligned, pitch, strides_over
 
@@ -67,10 +68,7 @@ def _launch(x: Tensor, dtype: torch.dtype, scaling: str) -> tuple[Tensor, Tensor
     return values, scale
 
 
-_NAME = "warpwright::quantize"
 _SCHEMA = "(Tensor x, ScalarType dtype, str scaling) -> (Tensor, Tensor)"
-torch.library.define(_NAME, _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-torch.library.impl(_NAME, "default", _launch)
-torch.library.register_fake(_NAME, _outputs)
-torch.library.register_autograd(_NAME, partial(refuse_gradients, "quantize"), setup_context=remember_inputs)
-_operator = torch.ops.warpwright.quantize.default
+_operator = define_operator(
+    "quantize", _SCHEMA, _launch, _outputs, partial(refuse_gradients, "quantize"), remember_inputs
+)

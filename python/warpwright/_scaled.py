@@ -7,6 +7,7 @@ from torch import Tensor
 
 from warpwright import _checks, _core, _settings
 from warpwright._dispatch import is_eager, needs_gradient
+from warpwright._library import define_operator
 from warpwright._no_gradient import refuse_gradients, remember_inputs
 from warpwright._strides import aligned_rows
 
@@ -108,15 +109,10 @@ def _fake(
     return x.new_empty((*x.shape[:-1], weight.shape[0]), dtype=out_dtype)
 
 
-_NAME = "warpwright::scaled_linear"
 _SCHEMA = (
     "(Tensor x, Tensor weight, Tensor x_scale, Tensor weight_scale, Tensor? bias, ScalarType out_dtype, "
     "bool fast_accumulation, str backend) -> Tensor"
 )
-torch.library.define(_NAME, _SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-torch.library.impl(_NAME, "default", _launch)
-torch.library.register_fake(_NAME, _fake)
-torch.library.register_autograd(
-    _NAME, partial(refuse_gradients, "scaled_linear"), setup_context=remember_inputs
+_operator = define_operator(
+    "scaled_linear", _SCHEMA, _launch, _fake, partial(refuse_gradients, "scaled_linear"), remember_inputs
 )
-_operator = torch.ops.warpwright.scaled_linear.default
