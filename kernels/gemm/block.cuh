@@ -1,7 +1,7 @@
 // One block's place in the grid and its shared memory: what producer and consumers both know.
 #pragma once
 
-#include "kernels/gemm/params.hpp"
+#include "kernels/gemm/experts.cuh"
 #include "kernels/gemm/spec.hpp"
 #include "kernels/ptx/sync.cuh"
 
@@ -9,6 +9,7 @@ namespace warpwright::gemm {
 
 struct Tile {
   int batch;
+  int b_batch;   // the same, or the expert
   int m, m_end;  // rows of D
   int n, n_end;  // columns of D
   int part;      // of B
@@ -39,6 +40,10 @@ struct Block {
   static constexpr Tiling kT = kSpec.tiling;
   static constexpr Operands kO = kSpec.operands;
   static constexpr Geometry kG = geometry_of(kSpec);
+  static constexpr bool kGrouped = kO.expert_slots > 0;
+  static constexpr bool kExact = kO.input == Element::int8 && !kO.promoted;  // Sums hold the bits of int32s
+  // Scales in the ring are read by each warp on its own, so each must say when it is done.
+  static constexpr bool kWarpsRelease = kO.scaled == Scaled::block;
   using Position = RingPosition<kT.stages>;
   using Sums = float[kG.blocks][kT.cols / 2];
 
@@ -46,6 +51,7 @@ struct Block {
   u32 smem;
   int worker;
   u32 rank;  // in the cluster: along M fastest, then N, then K
+  int expert_patches = 0;
 
   WW_DEVICE Block(const GemmParams& launch, u32 shared) : params(launch), smem(shared) {
     // A stream-K worker waits for later workers. Counting from the end makes those the earlier blocks, which
@@ -66,32 +72,42 @@ struct Block {
   // A consumer's own barrier: its turn under pingpong, or its inbox under a K split.
   WW_DEVICE u32 consumer_barrier(int consumer) const { return stage_full(2 * kT.stages + consumer); }
 
+  WW_DEVICE ExpertTable<kO.expert_slots, kG.tile_m * kT.cluster_m> experts() const {
+    return {params, smem + kG.table_offset};
+  }
+
   WW_DEVICE PieceWalk pieces() const {
-    return {params.schedule, worker, kT.stream_k, k_rank(), kT.cluster_k};
+    PieceWalk walk(params.schedule, worker, kT.stream_k, k_rank(), kT.cluster_k);
+    if constexpr (kGrouped) walk.end_at(expert_patches);
+    return walk;
   }
 
   // A patch may hang over the edge. The spare blocks then get tiles that load and store nothing.
   WW_DEVICE Tile tile(int patch_index) const {
+    if constexpr (kGrouped) {
+      const ExpertPatch patch = experts().at(patch_index);
+      const int m = patch.m + m_rank() * kG.tile_m;
+      const int n = (patch.n * kT.cluster_n + n_rank()) * kG.out_n;
+      const int n_end = lesser(n + kG.out_n, params.part_first_column[1]);
+      return {0, patch.expert, m, lesser(m + kG.tile_m, patch.m_end), n, n_end, 0, n};
+    }
     const Patch patch = params.schedule.order.at(patch_index);
     const int m = (patch.m * kT.cluster_m + m_rank()) * kG.tile_m;
     const int across = patch.n * kT.cluster_n + n_rank();
     const int part = (across >= params.part_first_tile[1]) + (across >= params.part_first_tile[2]);
     const int b_row = (across - params.part_first_tile[part]) * kG.out_n;
     const int n = params.part_first_column[part] + b_row;
-    return {patch.batch,
-            m,
-            lesser(m + kG.tile_m, params.m),
-            n,
-            lesser(n + kG.out_n, params.part_first_column[part + 1]),
-            part,
-            b_row};
+    return {patch.batch, patch.batch,
+            m,           lesser(m + kG.tile_m, params.m),
+            n,           lesser(n + kG.out_n, params.part_first_column[part + 1]),
+            part,        b_row};
   }
 
   WW_DEVICE void init_barriers() const {
 #pragma unroll
     for (int stage = 0; stage < kT.stages; ++stage) {
-      ptx::mbarrier_init(stage_full(stage), 1);
-      ptx::mbarrier_init(stage_empty(stage), kG.sharers * kG.multicast);
+      ptx::mbarrier_init(stage_full(stage), kO.scaled == Scaled::block ? 1 + 32 : 1);
+      ptx::mbarrier_init(stage_empty(stage), kG.sharers * kG.multicast * (kWarpsRelease ? 4 : 1));
     }
 #pragma unroll
     for (int consumer = 0; consumer < kT.consumers; ++consumer) {

@@ -28,6 +28,7 @@ class Epilogue {
       fragment.store([&](int block, int group) { return split_.owns(split_.unit_of(block, group)); });
     } else {
       origin_ = {tile.n, tile.m, tile.batch};
+      m_end_ = tile.m_end;
 #pragma unroll
       for (int chunk = 0; chunk < kG.chunks; ++chunk) {
         if (chunk >= kFirstHeld) {
@@ -47,6 +48,26 @@ class Epilogue {
     if (kG.held_chunks == 0 || next_held_ == kG.chunks) return;
     send(next_held_, [&](u32 buffer) { stage_held<kFirstHeld>(buffer); });
     ++next_held_;
+  }
+
+  // The rows after the last expert's, which the grid's consumers take in turn.
+  WW_DEVICE void clear_unused_rows() const {
+    constexpr int kWidth = kT.store == Store::direct ? 1 : 8;
+    const GemmParams& params = block_.params;
+    const i64 first = i64{block_.experts().used_rows()} + blockIdx.x * kT.consumers + me_.consumer;
+#pragma unroll 1
+    for (i64 row = first; row < params.m; row += gridDim.x * kT.consumers) {
+#pragma unroll 1
+      for (int column = kWidth * me_.thread; column < params.part_first_column[1];
+           column += kWidth * kWarpgroup) {
+        const i64 index = row * params.out.row_stride + column;
+        if constexpr (kWidth == 1) {
+          ptx::store_element<B::kO.output>(params.out.data, index, 0.0F);
+        } else {
+          *reinterpret_cast<uint4*>(static_cast<u16*>(params.out.data) + index) = {};
+        }
+      }
+    }
   }
 
   // Shared memory must outlive the copy engine's reads of it.
@@ -120,14 +141,30 @@ class Epilogue {
     fill(buffer);
     ptx::fence_proxy_async();  // the copy engine reads this next, and would not see ordinary stores
     me_.sync_warpgroup();
+    const int row = first_row<B>(me_.consumer, chunk / kG.chunks_across);
+    const int col = chunk % kG.chunks_across * 64;
+    const ptx::BoxOrigin at{origin_.x + (kT.swapped ? row : col), origin_.y + (kT.swapped ? col : row),
+                            origin_.z};
+    const bool ragged = B::kGrouped && m_end_ - at.y < (kT.swapped ? 8 * groups_in(chunk) : kMmaRows);
+    if (ragged) copy_own_rows(buffer, at, kT.swapped ? 8 : groups_in(chunk));
     if (me_.leads()) {
-      const int row = first_row<B>(me_.consumer, chunk / kG.chunks_across);
-      const int col = chunk % kG.chunks_across * 64;
       const TensorMap* map = groups_in(chunk) == 8 ? &block_.params.d.whole : &block_.params.d.edge;
-      ptx::tma_store(map,
-                     {origin_.x + (kT.swapped ? row : col), origin_.y + (kT.swapped ? col : row), origin_.z},
-                     buffer);
+      if (!ragged) ptx::tma_store(map, at, buffer);
       ptx::tma_store_commit();
+    }
+  }
+
+  // The copy engine would write over the next expert's rows. Eight threads take each row, 16 bytes each.
+  WW_DEVICE void copy_own_rows(u32 buffer, ptx::BoxOrigin at, int groups) const {
+    const Matrix& out = block_.params.out;
+    const int group = me_.thread % 8;
+    if (group >= groups || at.x + 8 * group >= block_.params.part_first_column[1]) return;
+#pragma unroll 1
+    for (int row = me_.thread / 8; row < m_end_ - at.y; row += kWarpgroup / 8) {
+      const u32 offset = (row * groups + group) * 16;
+      *reinterpret_cast<float4*>(static_cast<u16*>(out.data) + (at.y + row) * out.row_stride + at.x +
+                                 8 * group) =
+          ptx::load_shared_float4(buffer + (groups == 8 ? ptx::swizzle_128(offset) : offset));
     }
   }
 
@@ -138,6 +175,7 @@ class Epilogue {
   int next_held_ = kG.chunks;
   int next_buffer_ = 0;
   ptx::BoxOrigin origin_;
+  int m_end_;
 };
 
 }  // namespace warpwright::gemm

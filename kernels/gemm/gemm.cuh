@@ -6,12 +6,14 @@
 // barrier that says it is full, and one that says every consumer, in every block that shares its loads, is
 // done with it.
 //
-// Every schedule is this one kernel under another KernelSpec and Schedule.
+// Every schedule, type and scaling is this one kernel under another KernelSpec and Schedule. Block scales add
+// a warp that loads them, and experts a table from which the pieces are read.
 #pragma once
 
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/main_loop.cuh"
 #include "kernels/gemm/producer.cuh"
+#include "kernels/gemm/tile_scales.cuh"
 
 namespace warpwright::gemm {
 
@@ -28,10 +30,13 @@ WW_DEVICE void await_inboxes() {
 template <class B>
 WW_DEVICE void consume(const B& block, ConsumerThread me) {
   constexpr Tiling kT = B::kT;
+  constexpr bool kScaledAfter = B::kO.scaled == Scaled::outer;
   MainLoop<B> main_loop(block, me);
   Epilogue<B> epilogue(block, me);
+  const TileScales<B> scales(block, me);
   PieceWalk pieces = block.pieces();
   ptx::wait_for_prior_grids();
+  if constexpr (B::kGrouped) epilogue.clear_unused_rows();
 
   Piece piece;
   for (int turn = 0; pieces.next(piece); turn ^= 1) {
@@ -41,11 +46,19 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
     }
     typename B::Sums sums;
     Tile tile{};
-    main_loop.multiply(sums, piece, [&](int steps) {
-      if (steps == 0) tile = block.tile(piece.patch);
+    bool idle = false;  // an expert's rows end before this consumer's
+    const auto meanwhile = [&](int steps) {
+      if (steps == 0) {
+        tile = block.tile(piece.patch);
+        if constexpr (B::kGrouped && !B::kT.pingpong)
+          idle = __any_sync(~0U, tile.m + (B::kT.swapped ? 0 : first_row<B>(me.consumer, 0)) >= tile.m_end);
+        if (kScaledAfter && !idle && (!B::kT.stream_k || piece.first_step == 0)) scales.fetch(tile);
+      }
       // Consumers send what they hold one after the other, so that one is always free for the tensor cores.
       if (steps > me.consumer * B::kG.held_chunks) epilogue.send_one_held();
-    });
+    };
+    main_loop.multiply(sums, piece, meanwhile, [&] { return idle; });
+    if (idle) continue;
 
     if constexpr (kT.stream_k) {
       const WorkspaceReduction<B> reduction(block, me);
@@ -63,6 +76,7 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
     if constexpr (B::kG.staging_in_ring && !B::kG.inbox_in_ring) {
       ptx::named_barrier(1, kT.consumers * kWarpgroup);
     }
+    if constexpr (kScaledAfter) scales.apply(sums);
     epilogue.write(sums, tile);
     if constexpr (kT.cluster_k > 1 || B::kG.staging_in_ring) break;  // these blocks get one tile
   }
@@ -74,21 +88,32 @@ WW_DEVICE void run_block(const GemmParams& params) {
   using B = Block<kSpec>;
   constexpr Geometry kG = B::kG;
   extern __shared__ __align__(1024) u8 shared[];
-  const B block(params, ptx::shared_address(shared));
+  B block(params, ptx::shared_address(shared));
 
   // The shuffle tells the compiler that these are the same across a warp, which keeps descriptors in uniform
   // registers.
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0) & 15;
   const int warpgroup = B::kT.consumers == 1 ? warp >= 4 : warp / 4;
   const bool produces = warp == 4 * B::kT.consumers;
-  if (produces && ptx::elect_one()) Producer<B>(block).warm_caches();
+  const int lane = threadIdx.x % 32;
+  if (!B::kGrouped && produces && ptx::elect_one()) Producer<B>(block).warm_caches();
   if (warp == 0 && ptx::elect_one()) block.init_barriers();
+  if constexpr (B::kGrouped) {
+    if (warp == 1) {
+      ptx::wait_for_prior_grids();
+      block.experts().build(lane);
+    }
+  }
   __syncthreads();
+  if constexpr (B::kGrouped) block.expert_patches = __shfl_sync(~0U, block.experts().patches(), 0);
   if constexpr (kG.cluster > 1) ptx::cluster_arrive_relaxed();
   if constexpr (kG.multicast > 1) ptx::cluster_wait();  // nothing may signal a barrier that is not ready
 
   if (warpgroup == B::kT.consumers) {
     if constexpr (kG.entry_registers > 0) ptx::shrink_registers<kG.producer_registers>();
+    if constexpr (B::kO.scaled == Scaled::block) {
+      if (warp == 4 * B::kT.consumers + 1) BlockScaleLoader<B>(block, lane).run();
+    }
     if (produces && ptx::elect_one()) Producer<B>(block).run();
     __syncwarp();
     if constexpr (B::kT.cluster_k > 1) await_inboxes<B>();

@@ -1,7 +1,7 @@
 // A consumer warpgroup's multiplication of one piece.
 #pragma once
 
-#include "kernels/gemm/block.cuh"
+#include "kernels/gemm/block_scales.cuh"
 #include "kernels/ptx/wgmma.cuh"
 
 namespace warpwright::gemm {
@@ -12,12 +12,23 @@ struct OperandLayout {
   static constexpr bool kTransposed = kMajorMn;
   static constexpr u32 kSlabBytes = kMajorMn ? kDepth * kSlabRowBytes : 16;
 
-  // In descriptor units, for a row that is a multiple of 64 and a k that is one of 16.
-  WW_DEVICE static u32 offset(int row, int k) {
-    const int bytes = kMajorMn ? row * kDepth * 2 + k * kSlabRowBytes
-                               : (k / kSlab * kExtent + row) * kSlabRowBytes + k % kSlab * 2;
+  // In descriptor units, for a row that is a multiple of 64 and a multiple of 32 bytes along K.
+  WW_DEVICE static u32 offset(int row, int k_bytes) {
+    const int bytes =
+        kMajorMn ? row * kDepth * 2 + k_bytes / 2 * kSlabRowBytes
+                 : (k_bytes / kSlabRowBytes * kExtent + row) * kSlabRowBytes + k_bytes % kSlabRowBytes;
     return bytes / 16;
   }
+};
+
+template <Element kInput>
+struct SumOf {
+  using Type = float;
+};
+
+template <>
+struct SumOf<Element::int8> {
+  using Type = int;
 };
 
 template <class B>
@@ -25,6 +36,7 @@ class MainLoop {
   static constexpr Tiling kT = B::kT;
   static constexpr Operands kO = B::kO;
   static constexpr Geometry kG = B::kG;
+  static constexpr int kMmaDepth = kG.slab / 4;
   using Rows = OperandLayout<kT.swapped ? kO.b_major_n : kO.a_major_m, kT.rows, kT.depth>;
   using Cols = OperandLayout<kT.swapped ? kO.a_major_m : kO.b_major_n, kT.cols, kT.depth>;
 
@@ -36,8 +48,8 @@ class MainLoop {
             Rows::offset(first_row<B>(me.consumer, 0), 0);
     cols_ = ptx::wgmma_descriptor(kT.swapped ? a : b, Cols::kSlabBytes);
 
-    // One thread releases each stage in each block that shares loads, spread over the four warps.
-    const int target = me.lane() * 4 + me.warp;
+    // One thread of the warp or the warpgroup releases each stage in each block that shares loads.
+    const int target = B::kWarpsRelease ? me.lane() : me.lane() * 4 + me.warp;
     releases_ = target < kG.multicast;
     empty_ = block.stage_empty(0);
     if constexpr (kG.multicast > 1) {
@@ -48,53 +60,169 @@ class MainLoop {
   // Passes over the stages that the other consumer of a pingpong pair takes.
   WW_DEVICE void skip(const Piece& piece) { position_.skip(piece.end_step - piece.first_step); }
 
-  // `meanwhile(steps so far)` runs in each step, while the tensor cores are busy.
-  template <class Meanwhile>
-  WW_DEVICE void multiply(typename B::Sums& sums, const Piece& piece, Meanwhile meanwhile) {
+  // `meanwhile(steps so far)` runs in each step, while the tensor cores are busy. Once `idle()` holds, the
+  // sums are not wanted, and the remaining stages are only passed on.
+  template <class Meanwhile, class Idle>
+  WW_DEVICE void multiply(typename B::Sums& sums, const Piece& piece, Meanwhile meanwhile, Idle idle) {
     if constexpr (kT.pingpong) {
       // Without turns, a consumer that has skipped ahead would mistake an earlier lap of the ring for its
       // own.
       ptx::mbarrier_wait(block_.consumer_barrier(me_.consumer), turn_parity_ ^ (me_.consumer == 0));
       turn_parity_ ^= 1;
     }
+    int step = piece.first_step;
+    if constexpr (kO.promoted) {
+      promote(sums, piece, step, meanwhile, idle);
+    } else if constexpr (B::kExact) {
+      int exact[kG.blocks][kT.cols / 2] = {};  // undefined, they would be kept from the last tile
+      accumulate(exact, piece, step, meanwhile, idle);
+      for_each_sum([&](int block, int i) { sums[block][i] = __int_as_float(exact[block][i]); });
+    } else {
+      accumulate(sums, piece, step, meanwhile, idle);
+    }
+#pragma unroll 1
+    for (; B::kGrouped && step < piece.end_step; ++step, position_.advance()) {
+      ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
+      me_.sync_warpgroup();  // or the ring could lap a slow warp
+      release(position_.stage);
+    }
+  }
+
+ private:
+  static constexpr int kUnitCols = kT.cols / kG.splits;
+
+  struct Partial {
+    typename SumOf<kO.input>::Type sums[kUnitCols / 2];
+    UnitFactors<B> factors;
+    int stage;
+  };
+
+  template <class Visit>
+  WW_DEVICE static void for_each_sum(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kG.sums; ++i) visit(i / (kT.cols / 2), i % (kT.cols / 2));
+  }
+
+  // Leaves the sums in the tensor cores, which always have the next stage's work queued.
+  template <class Sum, class Meanwhile, class Idle>
+  WW_DEVICE void accumulate(Sum (&sums)[kG.blocks][kT.cols / 2], const Piece& piece, int& step,
+                            Meanwhile meanwhile, Idle idle) {
     int previous = 0;
 #pragma unroll 1
-    for (int step = piece.first_step; step < piece.end_step; ++step) {
+    do {
       const bool first = step == piece.first_step;
       ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
-      issue(sums, first);
-      if (kT.pingpong && step + 1 == piece.end_step && me_.lane() == 0) {
-        ptx::mbarrier_arrive(block_.consumer_barrier(me_.consumer ^ 1));
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int k = 0; k < kT.depth; k += kMmaDepth) {
+#pragma unroll
+        for (int block = 0; block < kG.blocks; ++block) issue(sums[block], block, 0, k, k > 0 || !first);
       }
+      ptx::wgmma_commit();
+      pass_turn(piece, step);
       ptx::wgmma_wait<1>();
       if (!first) release(previous);
       previous = position_.stage;
       position_.advance();
       meanwhile(step - piece.first_step);
-    }
+    } while (++step < piece.end_step && !idle());
     ptx::wgmma_wait<0>();
 #pragma unroll
     for (int block = 0; block < kG.blocks; ++block) ptx::pin_registers(sums[block]);
     release(previous);
   }
 
- private:
-  WW_DEVICE void issue(typename B::Sums& sums, bool first) const {
-    const u32 stage = position_.stage * (kG.stage_bytes / 16);
+  // Multiplies each unit of a stage from zero, and adds that to the sums while the tensor cores multiply the
+  // next. A unit is one slab, one block of 64 rows, and all or half of the columns.
+  template <class Meanwhile, class Idle>
+  WW_DEVICE void promote(typename B::Sums& sums, const Piece& piece, int& step, Meanwhile meanwhile,
+                         Idle idle) {
+    constexpr int kUnits = kG.slabs * kG.blocks * kG.splits;
+    constexpr int kRound = kUnits == 1 ? 2 : kUnits;  // after which the two partials are in the same places
+    static_assert(kRound % 2 == 0);
+    Partial partials[2];
+    const auto start = [&](int unit) { start_unit(partials[unit % 2], unit % kUnits, piece, step); };
+    const auto finish = [&](int unit, bool next_started) {
+      finish_unit(sums, partials[unit % 2], unit % kUnits, next_started);
+    };
+    const auto overlap = [&](int units) {
+#pragma unroll
+      for (int unit = 0; unit < units; ++unit) {
+        start(unit + 1);
+        finish(unit, true);
+      }
+    };
+    for_each_sum([&](int block, int i) { sums[block][i] = 0; });
+    start(0);
+    meanwhile(0);
+    int left = (idle() ? 1 : piece.end_step - piece.first_step) * kUnits - 1;
+#pragma unroll 1
+    for (int round = 1; left >= kRound; left -= kRound, ++round) {
+      overlap(kRound);
+      meanwhile(round);
+    }
+    // Only single units end here, but without this way out ptxas serializes the products of any (C7514).
+    if (left == 0) return finish(0, false);
+    overlap(kRound - 1);
+    finish(kRound - 1, false);
+  }
+
+  WW_DEVICE void start_unit(Partial& partial, int unit, const Piece& piece, int& step) {
+    if (unit == 0) ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
     ptx::wgmma_fence();
 #pragma unroll
-    for (int k = 0; k < kT.depth; k += 16) {
-#pragma unroll
-      for (int block = 0; block < kG.blocks; ++block) {
-        ptx::wgmma<kO.input, Rows::kTransposed, Cols::kTransposed>(
-            sums[block], rows_ + stage + Rows::offset(first_row<B>(0, block), k),
-            cols_ + stage + Cols::offset(0, k), k > 0 || !first);
-      }
-    }
+    for (int k = 0; k < kG.slab; k += kMmaDepth)
+      issue(partial.sums, block_of(unit), column_of(unit), slab_of(unit) * kG.slab + k, k > 0);
     ptx::wgmma_commit();
+    // Read a unit ahead: the tensor cores come first at shared memory, so the scales are long on their way.
+    if constexpr (kO.scaled == Scaled::block) {
+      partial.factors.read(slab_scales_at(block_, position_.stage, slab_of(unit)), me_, block_of(unit),
+                           column_of(unit));
+    }
+    partial.stage = position_.stage;
+    if (!ends_stage(unit)) return;
+    pass_turn(piece, step++);
+    position_.advance();
+  }
+
+  WW_DEVICE void finish_unit(typename B::Sums& sums, Partial& partial, int unit, bool next_started) {
+    constexpr bool kScaled = kO.scaled == Scaled::block;
+    next_started ? ptx::wgmma_wait<1>() : ptx::wgmma_wait<0>();
+    if (ends_stage(unit)) release(partial.stage);
+    ptx::pin_registers(partial.sums);
+    if constexpr (kScaled) partial.factors.pin();
+#pragma unroll
+    for (int i = 0; i < kUnitCols / 2; ++i) {
+      float& sum = sums[block_of(unit)][column_of(unit) / 2 + i];
+      const auto term = static_cast<float>(partial.sums[i]);
+      sum = kScaled ? __fmaf_rn(partial.factors.of(i, column_of(unit)), term, sum) : sum + term;
+    }
+    ptx::pin_registers(sums[block_of(unit)]);  // or the next product would need registers of its own
+  }
+
+  WW_DEVICE static int column_of(int unit) { return unit % kG.splits * kUnitCols; }
+  WW_DEVICE static int block_of(int unit) { return unit / kG.splits % kG.blocks; }
+  WW_DEVICE static int slab_of(int unit) { return unit / kG.splits / kG.blocks; }
+  WW_DEVICE static bool ends_stage(int unit) { return slab_of(unit + 1) == kG.slabs; }
+
+  template <class Sum, int kCount>
+  WW_DEVICE void issue(Sum (&sums)[kCount], int block, int col, int k, bool add) const {
+    const u32 stage = position_.stage * (kG.stage_bytes / 16);
+    const int k_bytes = k * size_bytes(kO.input);
+    ptx::wgmma<kT.swapped ? kO.b_input : kO.input, Rows::kTransposed, Cols::kTransposed,
+               kT.swapped ? kO.input : kO.b_input>(
+        sums, rows_ + stage + Rows::offset(first_row<B>(0, block), k_bytes),
+        cols_ + stage + Cols::offset(col, k_bytes), add);
+  }
+
+  WW_DEVICE void pass_turn(const Piece& piece, int step) const {
+    if (kT.pingpong && step + 1 == piece.end_step && me_.lane() == 0) {
+      ptx::mbarrier_arrive(block_.consumer_barrier(me_.consumer ^ 1));
+    }
   }
 
   WW_DEVICE void release(int stage) const {
+    if constexpr (B::kWarpsRelease) __syncwarp();
     if (!releases_) return;
     if constexpr (kG.multicast > 1) {
       ptx::mbarrier_arrive_remote(empty_ + 8 * stage);

@@ -52,8 +52,7 @@ struct GemmParams {
 
   const int* ends;  // of each expert's rows
   int experts;
-  int group_m;
-  Divisor patches_n;
+  Divisor group_m, patches_n;
 
   // Stream-K. A flag is raised by writing the ticket, which is new for each launch and never 0, and is
   // cleared by its reader. So the workspace need not be zeroed, and a graph can replay the launch.

@@ -10,26 +10,42 @@ namespace warpwright::gemm {
 //
 // The copy engine fills rows past the end with zeros, but takes several times as long over them as over real
 // ones. So they are not loaded, and what the stage holds in their place reaches only results that are not
-// stored.
-template <bool kMajorMn, int kExtent, int kPitch, int kDepth>
+// stored. The edge box holds all the real rows, or `kRaggedRows` of them where the host cannot know how many.
+template <class B, bool kMajorMn, int kExtent, int kPitch, int kRaggedRows = 0>
 struct Source {
+  static constexpr int kDepth = B::kT.depth;
+  static constexpr int kSlabs = B::kG.slabs;
+
   const TensorMap* map;
   int row, batch;
   int bytes;
+  int ragged_rows = 0;
 
   WW_DEVICE Source(const BoxMaps& maps, int first_row, int rows, int in_batch)
       : map(kMajorMn || rows == kExtent ? &maps.whole : &maps.edge),
         row(first_row),
         batch(in_batch),
-        bytes(operand_bytes(greater(rows, 0), kMajorMn, kDepth / kSlab)) {}
+        bytes(operand_bytes(round_up<u32>(greater(rows, 0), greater(kRaggedRows, 1)), kMajorMn, kSlabs)) {
+    if (kRaggedRows > 0 && rows < kExtent) ragged_rows = rows;
+  }
 
   // Calls move(offset in the stage, box origin) for each box.
   template <class Move>
   WW_DEVICE void for_each_box(int step, Move move) const {
+    if constexpr (kMajorMn) {
 #pragma unroll
-    for (int at = 0; at < (kMajorMn ? kExtent : kDepth); at += kSlab) {
-      if (kMajorMn && at * kDepth * 2 < bytes) move(at * kDepth * 2, {row + at, step * kDepth, batch});
-      if (!kMajorMn && bytes > 0) move(at * kPitch * 2, {step * kDepth + at, row, batch});
+      for (int at = 0; at < kExtent; at += kSlab) {
+        if (at * kDepth * 2 < bytes) move(at * kDepth * 2, {row + at, step * kDepth, batch});
+      }
+    } else if (bytes > 0) {
+      int at = 0;
+#pragma unroll 1
+      do {
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab)
+          move((slab * kPitch + at) * kSlabRowBytes, {step * kDepth + slab * B::kG.slab, row + at, batch});
+        at += kRaggedRows;
+      } while (at < ragged_rows);
     }
   }
 };
@@ -42,8 +58,8 @@ class Producer {
   static constexpr int kHalves = kG.gated ? 2 : 1;
 
   struct Sources {
-    Source<kO.a_major_m, kG.tile_m, kG.tile_m, kT.depth> a;
-    Source<kO.b_major_n, kG.out_n, kG.tile_n, kT.depth> b;
+    Source<B, kO.a_major_m, kG.tile_m, kG.tile_m, B::kGrouped ? ragged_box_rows(kG.tile_m) : 0> a;
+    Source<B, kO.b_major_n, kG.out_n, kG.tile_n> b;
 
     // Under swiglu the up weights' map is as far into the next BoxMaps.
     WW_DEVICE const TensorMap* b_map(int half) const {
@@ -76,6 +92,7 @@ class Producer {
     PieceWalk pieces = block_.pieces();
     Piece piece;
     bool more = pieces.next(piece);
+    if (B::kGrouped && !more) return;
     Sources from = sources(more ? piece.patch : 0);
     ptx::wait_for_prior_grids();
     if (params_.early_release) ptx::launch_dependents();
@@ -104,7 +121,7 @@ class Producer {
   WW_DEVICE Sources sources(int patch) const {
     const Tile tile = block_.tile(patch);
     return {{params_.a, tile.m, tile.m_end - tile.m, tile.batch * params_.a_batch_step},
-            {params_.b[tile.part], tile.b_row, tile.n_end - tile.n, tile.batch * params_.b_batch_step}};
+            {params_.b[tile.part], tile.b_row, tile.n_end - tile.n, tile.b_batch * params_.b_batch_step}};
   }
 
   // Blocks that share an operand load all of it in turn, which puts no limit on the tile's width.

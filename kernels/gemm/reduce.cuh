@@ -1,4 +1,5 @@
-// Adds up the parts of a divided K, in fp32 and in a fixed order, so that every launch gives the same bits.
+// Adds up the parts of a divided K, in fp32 or int32 and in a fixed order, so that every launch gives the
+// same bits.
 #pragma once
 
 #include "kernels/gemm/block.cuh"
@@ -8,11 +9,15 @@ namespace warpwright::gemm {
 
 WW_DEVICE float4 group_at(const float* sums) { return {sums[0], sums[1], sums[2], sums[3]}; }
 
+template <class B>
 WW_DEVICE void add_group(float* sums, float4 more) {
-  sums[0] += more.x;
-  sums[1] += more.y;
-  sums[2] += more.z;
-  sums[3] += more.w;
+  const auto add = [](float& sum, float term) {
+    sum = B::kExact ? __int_as_float(__float_as_int(sum) + __float_as_int(term)) : sum + term;
+  };
+  add(sums[0], more.x);
+  add(sums[1], more.y);
+  add(sums[2], more.z);
+  add(sums[3], more.w);
 }
 
 // A thread's four sums for one group of 8 output columns. Under swiglu, half 0 has the gates and half 1 the
@@ -60,7 +65,7 @@ class ClusterReduction {
       if (!owns(unit)) return;
 #pragma unroll
       for (int sender = 0; sender < kT.cluster_k - 1; ++sender) {
-        add_group(group, ptx::load_shared_float4(slot + sender * kGroupBytes));
+        add_group<B>(group, ptx::load_shared_float4(slot + sender * kGroupBytes));
       }
     });
   }
@@ -117,7 +122,7 @@ class WorkspaceReduction {
     constexpr int kInFlight = kG.sums <= 16 ? 4 : 1;
 #pragma unroll kInFlight
     for (int worker = first; worker < end; ++worker) {
-      for_each_group(sums, worker, [](float* group, float4* stored) { add_group(group, __ldcg(stored)); });
+      for_each_group(sums, worker, [](float* group, float4* stored) { add_group<B>(group, __ldcg(stored)); });
     }
   }
 

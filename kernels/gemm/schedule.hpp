@@ -85,13 +85,17 @@ class PieceWalk {
   WW_SHARED PieceWalk(const Schedule& schedule, int worker, bool stream_k, int k_rank, int cluster_k)
       : schedule_(schedule),
         next_whole_(worker),
+        end_whole_(schedule.whole_patches),
         first_step_(schedule.steps * k_rank / cluster_k),
         end_step_(schedule.steps * (k_rank + 1) / cluster_k),
         position_(stream_k ? schedule.range_start(worker) : 0),
         end_(stream_k ? schedule.range_start(worker + 1) : 0) {}
 
+  // For a grouped product, whose patches the host cannot count.
+  WW_SHARED void end_at(int whole_patches) { end_whole_ = whole_patches; }
+
   WW_SHARED bool next(Piece& piece) {
-    if (next_whole_ < schedule_.whole_patches) {
+    if (next_whole_ < end_whole_) {
       piece = {next_whole_, first_step_, end_step_};
       next_whole_ += schedule_.workers;
       return true;
@@ -106,7 +110,7 @@ class PieceWalk {
 
  private:
   const Schedule& schedule_;
-  int next_whole_, first_step_, end_step_, position_, end_;
+  int next_whole_, end_whole_, first_step_, end_step_, position_, end_;
 };
 
 // How many of the workers after `worker` hand it sums for a piece that it finishes.

@@ -69,6 +69,7 @@ constexpr int kSlabRowBytes = 128;
 constexpr int kChunkBytes = kMmaRows * kSlabRowBytes;  // the output leaves in chunks of up to 64 x 64
 constexpr int kGroupBytes = kWarpgroup * 16;           // a consumer's sums for one group of 8 columns
 constexpr int kMaxStages = 24;
+constexpr int kWidestPartial = 128;       // columns
 constexpr int kScaleSpan = 128;           // of K, and of B's rows, under one block scale
 constexpr int kHalfSmBytes = 113 * 1024;  // two blocks of this size share an SM
 
@@ -80,7 +81,7 @@ struct Geometry {
   int blocks;       // of 64 rows, for each consumer
   int sums;         // registers for each thread
   int slab, slabs;  // elements of K in a swizzled row, and such rows in a stage
-  int partials;     // products of one block and slab that are in flight at once, if they are promoted
+  int splits;       // 2 if promoted products are made for half of the columns at a time
   int scale_grain;  // rows of B that share a block scale in every tile
   int out_blocks, out_groups;
   int chunks_across, chunks, held_chunks;
@@ -120,11 +121,7 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.sums = g.blocks * t.cols / 2;
   g.slab = kSlabRowBytes / size_bytes(spec.operands.input);
   g.slabs = t.depth / g.slab;
-  if (spec.operands.promoted) {
-    g.partials = g.slabs * g.blocks;
-    while (g.partials > 1 && (g.partials * t.cols > 128 || g.slabs * g.blocks % g.partials != 0))
-      --g.partials;
-  }
+  g.splits = spec.operands.promoted && t.cols > kWidestPartial ? 2 : 1;
   g.scale_grain = lesser(kScaleSpan, g.out_n & -g.out_n);
   g.out_blocks = g.gated && t.swapped ? g.blocks / 2 : g.blocks;
   g.out_groups = (g.gated && !t.swapped ? t.cols / 2 : t.cols) / 8;
@@ -165,12 +162,12 @@ WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
   g.smem_bytes = g.barrier_offset + 8 * (2 * t.stages + t.consumers);
 }
 
-// Registers that a consumer's main loop fills with sums, partial sums and scales.
+// Registers that a consumer's main loop fills with sums, two partial products and their scales.
 WW_SHARED int loop_registers(const KernelSpec& spec, const Geometry& g) {
   const Tiling& t = spec.tiling;
-  const int column_scales = t.swapped ? t.cols / 4 : t.cols / g.scale_grain;
-  const int scales = ceil_div(g.partials, g.blocks) * column_scales + 2 * g.partials;
-  return g.sums + g.partials * t.cols / 2 + (spec.operands.scaled == Scaled::block ? scales : 0);
+  const int cols = t.cols / g.splits;
+  const int scales = 2 * (2 + (t.swapped ? cols / 4 : ceil_div(cols, g.scale_grain)));
+  return g.sums + (spec.operands.promoted ? cols : 0) + (spec.operands.scaled == Scaled::block ? scales : 0);
 }
 
 WW_SHARED void share_registers(const KernelSpec& spec, Geometry& g) {
@@ -188,7 +185,9 @@ WW_SHARED void share_registers(const KernelSpec& spec, Geometry& g) {
   }
   const int loading_warps = spec.operands.scaled == Scaled::block ? 2 : 1;
   g.threads = t.consumers * kWarpgroup + (g.entry_registers > 0 ? kWarpgroup : 32 * loading_warps);
-  const bool few_registers = (t.consumers == 1 && data <= 128) || (t.consumers == 2 && data <= 48);
+  const bool loads_terms = spec.operands.terms || spec.operands.scaled != Scaled::no;
+  const int most = data + (loads_terms && t.swapped ? 24 : 0);  // in the epilogue
+  const bool few_registers = (t.consumers == 1 && most <= 128) || (t.consumers == 2 && most <= 48);
   g.blocks_per_sm = few_registers && g.smem_bytes <= kHalfSmBytes ? 2 : 1;
 }
 

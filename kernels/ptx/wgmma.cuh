@@ -1,4 +1,4 @@
-// The warpgroup's tensor-core instruction, for 16-bit operands in shared memory and fp32 sums.
+// The warpgroup's tensor-core instruction, for operands in shared memory. Sums are fp32, or int32 for int8.
 #pragma once
 
 #include "kernels/ptx/types.hpp"
@@ -20,6 +20,12 @@ WW_DEVICE void pin_registers(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+template <int kCount>
+WW_DEVICE void pin_registers(int (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i])::"memory");
+}
+
 // The low word of the descriptor of an operand in 128-byte swizzled rows; add bytes / 16 to move it.
 // `slab_bytes` separates the slabs of 64 columns of an MN-major operand.
 WW_DEVICE u32 wgmma_descriptor(u32 address, u32 slab_bytes) {
@@ -31,39 +37,39 @@ constexpr u64 kDescriptorHigh = u64{0x40000040} << 32;
 
 // An asm statement needs every operand spelled out, so each width's lists extend those of the one before.
 // clang-format off
-#define WW_SUMS(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define WW_SUMS_8 WW_SUMS(0)
-#define WW_SUMS_16 WW_SUMS_8, WW_SUMS(4)
-#define WW_SUMS_24 WW_SUMS_16, WW_SUMS(8)
-#define WW_SUMS_32 WW_SUMS_24, WW_SUMS(12)
-#define WW_SUMS_40 WW_SUMS_32, WW_SUMS(16)
-#define WW_SUMS_48 WW_SUMS_40, WW_SUMS(20)
-#define WW_SUMS_56 WW_SUMS_48, WW_SUMS(24)
-#define WW_SUMS_64 WW_SUMS_56, WW_SUMS(28)
-#define WW_SUMS_72 WW_SUMS_64, WW_SUMS(32)
-#define WW_SUMS_80 WW_SUMS_72, WW_SUMS(36)
-#define WW_SUMS_88 WW_SUMS_80, WW_SUMS(40)
-#define WW_SUMS_96 WW_SUMS_88, WW_SUMS(44)
-#define WW_SUMS_104 WW_SUMS_96, WW_SUMS(48)
-#define WW_SUMS_112 WW_SUMS_104, WW_SUMS(52)
-#define WW_SUMS_120 WW_SUMS_112, WW_SUMS(56)
-#define WW_SUMS_128 WW_SUMS_120, WW_SUMS(60)
-#define WW_SUMS_136 WW_SUMS_128, WW_SUMS(64)
-#define WW_SUMS_144 WW_SUMS_136, WW_SUMS(68)
-#define WW_SUMS_152 WW_SUMS_144, WW_SUMS(72)
-#define WW_SUMS_160 WW_SUMS_152, WW_SUMS(76)
-#define WW_SUMS_168 WW_SUMS_160, WW_SUMS(80)
-#define WW_SUMS_176 WW_SUMS_168, WW_SUMS(84)
-#define WW_SUMS_184 WW_SUMS_176, WW_SUMS(88)
-#define WW_SUMS_192 WW_SUMS_184, WW_SUMS(92)
-#define WW_SUMS_200 WW_SUMS_192, WW_SUMS(96)
-#define WW_SUMS_208 WW_SUMS_200, WW_SUMS(100)
-#define WW_SUMS_216 WW_SUMS_208, WW_SUMS(104)
-#define WW_SUMS_224 WW_SUMS_216, WW_SUMS(108)
-#define WW_SUMS_232 WW_SUMS_224, WW_SUMS(112)
-#define WW_SUMS_240 WW_SUMS_232, WW_SUMS(116)
-#define WW_SUMS_248 WW_SUMS_240, WW_SUMS(120)
-#define WW_SUMS_256 WW_SUMS_248, WW_SUMS(124)
+#define WW_SUMS(as, i) as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3])
+#define WW_SUMS_8(as) WW_SUMS(as, 0)
+#define WW_SUMS_16(as) WW_SUMS_8(as), WW_SUMS(as, 4)
+#define WW_SUMS_24(as) WW_SUMS_16(as), WW_SUMS(as, 8)
+#define WW_SUMS_32(as) WW_SUMS_24(as), WW_SUMS(as, 12)
+#define WW_SUMS_40(as) WW_SUMS_32(as), WW_SUMS(as, 16)
+#define WW_SUMS_48(as) WW_SUMS_40(as), WW_SUMS(as, 20)
+#define WW_SUMS_56(as) WW_SUMS_48(as), WW_SUMS(as, 24)
+#define WW_SUMS_64(as) WW_SUMS_56(as), WW_SUMS(as, 28)
+#define WW_SUMS_72(as) WW_SUMS_64(as), WW_SUMS(as, 32)
+#define WW_SUMS_80(as) WW_SUMS_72(as), WW_SUMS(as, 36)
+#define WW_SUMS_88(as) WW_SUMS_80(as), WW_SUMS(as, 40)
+#define WW_SUMS_96(as) WW_SUMS_88(as), WW_SUMS(as, 44)
+#define WW_SUMS_104(as) WW_SUMS_96(as), WW_SUMS(as, 48)
+#define WW_SUMS_112(as) WW_SUMS_104(as), WW_SUMS(as, 52)
+#define WW_SUMS_120(as) WW_SUMS_112(as), WW_SUMS(as, 56)
+#define WW_SUMS_128(as) WW_SUMS_120(as), WW_SUMS(as, 60)
+#define WW_SUMS_136(as) WW_SUMS_128(as), WW_SUMS(as, 64)
+#define WW_SUMS_144(as) WW_SUMS_136(as), WW_SUMS(as, 68)
+#define WW_SUMS_152(as) WW_SUMS_144(as), WW_SUMS(as, 72)
+#define WW_SUMS_160(as) WW_SUMS_152(as), WW_SUMS(as, 76)
+#define WW_SUMS_168(as) WW_SUMS_160(as), WW_SUMS(as, 80)
+#define WW_SUMS_176(as) WW_SUMS_168(as), WW_SUMS(as, 84)
+#define WW_SUMS_184(as) WW_SUMS_176(as), WW_SUMS(as, 88)
+#define WW_SUMS_192(as) WW_SUMS_184(as), WW_SUMS(as, 92)
+#define WW_SUMS_200(as) WW_SUMS_192(as), WW_SUMS(as, 96)
+#define WW_SUMS_208(as) WW_SUMS_200(as), WW_SUMS(as, 100)
+#define WW_SUMS_216(as) WW_SUMS_208(as), WW_SUMS(as, 104)
+#define WW_SUMS_224(as) WW_SUMS_216(as), WW_SUMS(as, 108)
+#define WW_SUMS_232(as) WW_SUMS_224(as), WW_SUMS(as, 112)
+#define WW_SUMS_240(as) WW_SUMS_232(as), WW_SUMS(as, 116)
+#define WW_SUMS_248(as) WW_SUMS_240(as), WW_SUMS(as, 120)
+#define WW_SUMS_256(as) WW_SUMS_248(as), WW_SUMS(as, 124)
 #define WW_NAMES_8 "%0, %1, %2, %3"
 #define WW_NAMES_16 WW_NAMES_8 ", %4, %5, %6, %7"
 #define WW_NAMES_24 WW_NAMES_16 ", %8, %9, %10, %11"
@@ -97,24 +103,40 @@ constexpr u64 kDescriptorHigh = u64{0x40000040} << 32;
 #define WW_NAMES_248 WW_NAMES_240 ", %120, %121, %122, %123"
 #define WW_NAMES_256 WW_NAMES_248 ", %124, %125, %126, %127"
 
-// `a_`, `b_`, `add_`, `ta_` and `tb_` are the numbers of the five operands that follow the sums.
-#define WW_WGMMA_OF(type, n, a_, b_, add_, ta_, tb_)                                      \
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %" #add_ ", 0;"                            \
-               " wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type           \
-               " {" WW_NAMES_##n "}, %" #a_ ", %" #b_ ", p, 1, 1, %" #ta_ ", %" #tb_ "; }" \
-               : WW_SUMS_##n                                                              \
-               : "l"(kDescriptorHigh | a), "l"(kDescriptorHigh | b), "r"(u32{add}),       \
-                 "n"(int{kAMajorMn}), "n"(int{kBMajorMn}))
-#define WW_WGMMA(n, ...)                                                         \
-  if constexpr (kCount == n / 2) {                                               \
-    if constexpr (kType == Element::bf16) WW_WGMMA_OF("bf16", n, __VA_ARGS__);   \
-    else WW_WGMMA_OF("f16", n, __VA_ARGS__);                                     \
+// `a_`, `b_`, `add_`, `types_` and `flags_` are the numbers of the five operands that follow the sums.
+#define WW_WGMMA_OF(as, n, a_, b_, add_, types_, flags_)                                                     \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %" #add_ ", 0; wgmma.mma_async.sync.aligned.m64n" #n "%" #types_ \
+               " {" WW_NAMES_##n "}, %" #a_ ", %" #b_ ", p%" #flags_ "; }"                                   \
+               : WW_SUMS_##n(as)                                                                             \
+               : "l"(kDescriptorHigh | a), "l"(kDescriptorHigh | b), "r"(u32{add}),                          \
+                 "C"(WgmmaTypes<kA, kB>::kText), "C"(WgmmaFlags<kA, kAMajorMn, kBMajorMn>::kText))
+#define WW_WGMMA(n, ...)                                                       \
+  if constexpr (kCount == n / 2) {                                             \
+    if constexpr (kA == Element::int8) WW_WGMMA_OF("+r", n, __VA_ARGS__);      \
+    else WW_WGMMA_OF("+f", n, __VA_ARGS__);                                    \
   }
 
-// sums = (add ? sums : 0) + A B over 16 of K, for 64 rows and 2 * kCount columns. Lane l of warp w holds in
-// sums[i] the row 16 w + l / 4 + 8 (i / 2 % 2) and the column 8 (i / 4) + 2 (l % 4) + i % 2.
-template <Element kType, bool kAMajorMn, bool kBMajorMn, int kCount>
-WW_DEVICE void wgmma(float (&sums)[kCount], u32 a, u32 b, bool add) {
+template <Element kA, Element kB> struct WgmmaTypes;
+#define WW_TYPES(a, b, text) \
+  template <> struct WgmmaTypes<Element::a, Element::b> { static constexpr char kText[] = text; };
+WW_TYPES(bf16, bf16, "k16.f32.bf16.bf16")
+WW_TYPES(fp16, fp16, "k16.f32.f16.f16")
+WW_TYPES(e4m3, e4m3, "k32.f32.e4m3.e4m3")
+WW_TYPES(e4m3, e5m2, "k32.f32.e4m3.e5m2")
+WW_TYPES(e5m2, e4m3, "k32.f32.e5m2.e4m3")
+WW_TYPES(e5m2, e5m2, "k32.f32.e5m2.e5m2")
+WW_TYPES(int8, int8, "k32.s32.s8.s8")
+
+// Floating types take the operands' signs, and 16-bit ones their transpositions too.
+template <Element kA, bool kAMajorMn, bool kBMajorMn, int kBytes = kA == Element::int8 ? 0 : size_bytes(kA)>
+struct WgmmaFlags { static constexpr char kText[] = {',', '1', ',', '1', ',', '0' + kAMajorMn, ',', '0' + kBMajorMn, 0}; };
+template <Element kA> struct WgmmaFlags<kA, false, false, 1> { static constexpr char kText[] = ",1,1"; };
+template <Element kA> struct WgmmaFlags<kA, false, false, 0> { static constexpr char kText[] = " "; };
+
+// sums = (add ? sums : 0) + A B over 32 bytes of K, for 64 rows and 2 * kCount columns. Lane l of warp w holds
+// in sums[i] the row 16 w + l / 4 + 8 (i / 2 % 2) and the column 8 (i / 4) + 2 (l % 4) + i % 2.
+template <Element kA, bool kAMajorMn, bool kBMajorMn, Element kB = kA, class Sum, int kCount>
+WW_DEVICE void wgmma(Sum (&sums)[kCount], u32 a, u32 b, bool add) {
   static_assert(kCount % 4 == 0 && kCount <= 128);
   WW_WGMMA(8, 4, 5, 6, 7, 8)
   WW_WGMMA(16, 8, 9, 10, 11, 12)

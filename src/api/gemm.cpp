@@ -32,7 +32,8 @@ Task task_for(const GemmProblem& problem, const PlanOptions& options) {
 }
 
 void tune_if_there_is_room(const tune::Store& store, const Task& task) {
-  if (!tune::may_use_vendor(task.options) && gemm::why_not_native(task)) return;  // the planner says why
+  const bool ours = tune::may_use_native(task.options) && !gemm::why_not_native(task);
+  if (!ours && !tune::may_use_vendor(task)) return;  // planning says why
   try {
     tune::ensure_tuned(store, task, [&] {
       return tune::shortlist(task, ceilings_for(task.device, store.folder()), tune::kUsualBreadth);
@@ -95,7 +96,7 @@ struct GemmPlan::State {
   [[nodiscard]] const Runner& runner_for(const GemmArguments& arguments) const {
     const int alignment = gemm::pointer_alignment(arguments);
     if (alignment == gemm::kNativeAlignment) return *runner;
-    if (!tune::may_use_vendor(task.options) || task.problem.experts > 0) {
+    if (!tune::may_use_vendor(task)) {
       throw std::invalid_argument(
           fmt::format("our kernels need pointers aligned to {} bytes, and one for {} is aligned to only {}",
                       gemm::kNativeAlignment, warpwright::describe(task.problem), alignment));

@@ -82,7 +82,8 @@ Operands operands_of(const GemmProblem& problem) {
       .output = element_of(output_type(problem)),
       .a_major_m = a_transposed(problem.layout),
       .b_major_n = !b_transposed(problem.layout),
-      .terms = problem.bias || problem.addend,
+      // 8-bit layers with and without a bias share their kernels.
+      .terms = problem.bias || problem.addend || (is_scaled(problem) && problem.experts == 0),
       .even = even_parts && output_columns(problem) % 2 == 0 && even(storage_d(problem)) &&
               even(storage_c(problem)),
       .nonlinearity = nonlinearity_of(problem.activation),

@@ -5,7 +5,7 @@
 
 #include "base/problem.hpp"
 #include "gemm/cublaslt_library.hpp"
-#include "gemm/cublaslt_scales.hpp"
+#include "gemm/scale_copies.hpp"
 
 namespace warpwright::gemm {
 namespace {
@@ -61,7 +61,7 @@ class LtRunner final : public Runner {
   bool bias_, addend_, integers_;
   std::size_t scale_bytes_;  // at the start of the workspace
   std::size_t library_bytes_ = 0;
-  std::optional<LtScales> scales_;
+  std::optional<ScaleCopier> scales_;
 };
 
 }  // namespace

@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "gemm/cublaslt.hpp"
-#include "gemm/cublaslt_scales.hpp"
 #include "gemm/plain.hpp"
+#include "gemm/scale_copies.hpp"
 
 namespace warpwright::gemm {
 namespace {

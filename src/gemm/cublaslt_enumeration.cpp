@@ -8,7 +8,7 @@
 #include "base/deadline.hpp"
 #include "base/problem.hpp"
 #include "gemm/cublaslt_library.hpp"
-#include "gemm/cublaslt_scales.hpp"
+#include "gemm/scale_copies.hpp"
 
 namespace warpwright::gemm {
 namespace {

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::int64_t kMaxCount = (std::int64_t{1} << 31) - 4096;  // leaves room for a patch past the edge
 constexpr int kMaxCluster = 8;
+constexpr int kMaxExperts = 4096;
 
 bool copy_engine_takes(const Storage& stored) {
   constexpr std::int64_t kMaxStride = std::int64_t{1} << 39;
@@ -33,7 +34,7 @@ class Rules {
     const KernelSpec spec{t_, operands_of(problem_)};
     const Geometry geometry = geometry_of(spec);
     return schedule_is_coherent() && tile_suits(spec.operands, geometry) && store_suits(geometry) &&
-           block_fits(geometry) && grid_fits(geometry);
+           block_fits(spec, geometry) && grid_fits(geometry);
   }
 
  private:
@@ -56,8 +57,9 @@ class Rules {
     if (!within(t_.cols, 8, 256) || t_.cols % 8 != 0) {
       return refuse("a tile's columns must be a multiple of 8 up to 256, not {}", t_.cols);
     }
-    if (t_.depth != 64 && t_.depth != 128 && t_.depth != 256) {
-      return refuse("a tile's depth must be 64, 128 or 256, not {}", t_.depth);
+    const int slab = kSlabRowBytes / size_bytes(problem_.dtype);
+    if (t_.depth != slab && t_.depth != 2 * slab && t_.depth != 4 * slab) {
+      return refuse("a tile's depth must be {}, {} or {}, not {}", slab, 2 * slab, 4 * slab, t_.depth);
     }
     if (!within(t_.stages, 2, kMaxStages)) {
       return refuse("there can be 2 to {} stages, not {}", kMaxStages, t_.stages);
@@ -86,6 +88,10 @@ class Rules {
     if (t_.pingpong && (t_.stream_k || t_.store == Store::overlapped)) {
       return refuse("pingpong goes with neither stream-K nor the overlapped store");
     }
+    if (problem_.experts > 0 && (config_.waves == 0 || t_.stream_k)) {
+      return refuse(
+          "only the GPU knows how many tiles experts have, so they need the plain persistent schedule");
+    }
     if (task_.options.batch_invariant && (t_.stream_k || t_.cluster_k > 1)) {
       return refuse("dividing K would make a row's bits depend on its batch");
     }
@@ -93,10 +99,20 @@ class Rules {
   }
 
   [[nodiscard]] bool tile_suits(const Operands& operands, const Geometry& geometry) const {
+    if (const int step = column_step(operands, t_.cols); t_.cols % step != 0) {
+      return refuse("in {}, a tile this wide needs a multiple of {} columns, not {}", name(problem_.dtype),
+                    step, t_.cols);
+    }
+    if (operands.promoted && geometry.blocks == 3)
+      return refuse("promoted sums need 1, 2 or 4 blocks of 64 rows for each consumer");
     if (!geometry.gated) return true;
     if (operands.b_major_n) return refuse("swiglu needs B stored transposed");
     if (t_.swapped ? geometry.blocks % 2 != 0 : t_.cols % 16 != 0) {
       return refuse("swiglu cannot cut a tile {} wide into a gate and an up half", geometry.tile_n);
+    }
+    if (operands.scaled == Scaled::block && output_columns(problem_) % geometry.scale_grain != 0) {
+      return refuse("with this tile, block scales need the up weights to start on a multiple of {} rows",
+                    geometry.scale_grain);
     }
     return true;
   }
@@ -116,11 +132,12 @@ class Rules {
     return true;
   }
 
-  [[nodiscard]] bool block_fits(const Geometry& geometry) const {
-    const int most_sums = t_.consumers == 3 ? 96 : 200;
-    if (geometry.sums > most_sums) {
+  [[nodiscard]] bool block_fits(const KernelSpec& spec, const Geometry& geometry) const {
+    const int registers = loop_registers(spec, geometry);
+    const int most = most_loop_registers(t_, spec.operands);
+    if (registers > most) {
       return refuse("tile {}x{} needs {} registers a thread for its sums; {} consumers leave room for {}",
-                    geometry.tile_m, geometry.tile_n, geometry.sums, t_.consumers, most_sums);
+                    geometry.tile_m, geometry.tile_n, registers, t_.consumers, most);
     }
     const int excess = geometry.smem_bytes - task_.device.smem_bytes;
     if (excess <= 0) return true;
@@ -140,7 +157,8 @@ class Rules {
     const int shares = std::max(t_.cluster_k, config_.split_k);
     if (grid.steps < shares) return refuse("K has {} steps, too few to split {} ways", grid.steps, shares);
     const i64 blocks = grid.workers * geometry.cluster;
-    if (std::max(grid.patches, blocks) > kMaxCount / 2 || grid.shared_patches * grid.steps > kMaxCount) {
+    const i64 most_patches = grid.patches + problem_.experts * grid.patches_n;
+    if (std::max(most_patches, blocks) > kMaxCount / 2 || grid.shared_patches * grid.steps > kMaxCount) {
       return refuse("{} tiles of {} steps are too many to count", grid.patches, grid.steps);
     }
     if (sms < task_.device.sm_count && blocks > sms) {
@@ -168,10 +186,13 @@ std::optional<std::string> why_not_native(const Task& task) {
     return fmt::format("our kernels need compute capability 9.0, and {} has {}.{}", task.device.name,
                        task.device.architecture / 10, task.device.architecture % 10);
   }
-  if (problem.dtype != DType::bf16 && problem.dtype != DType::fp16) {
-    return fmt::format("our kernels take bf16 and fp16, not {}", name(problem.dtype));
+  if (size_bytes(problem.dtype) > 2) {
+    return fmt::format("our kernels take bf16, fp16 and 8-bit types, not {}", name(problem.dtype));
   }
-  if (problem.experts > 0) return "our kernels take no experts";
+  if (auto why = why_no_tensor_core_takes(problem)) return why;
+  if (problem.experts > kMaxExperts) {
+    return fmt::format("our kernels take up to {} experts, not {}", kMaxExperts, problem.experts);
+  }
   const auto [least, most] = std::minmax({problem.m, problem.n, problem.k, problem.batch});
   if (least == 0 || most > kMaxCount || flops(problem) > 0x1p62) {
     return fmt::format("our kernels take sizes from 1 to {}, not {}", kMaxCount, describe(problem));
@@ -189,6 +210,10 @@ std::optional<std::string> why_not_native(const Task& task) {
       (!b_transposed(problem.layout) || storage_b(problem).row_stride % 8 != 0)) {
     return "our kernels need swiglu's B stored transposed, in rows of whole 16 bytes";
   }
+  if (problem.activation == Activation::swiglu && problem.scaling == Scaling::block && problem.n % 16 != 0) {
+    return fmt::format("our kernels need swiglu with block scales to have a multiple of 16 for n, not {}",
+                       problem.n);
+  }
   return std::nullopt;
 }
 
@@ -200,6 +225,19 @@ std::optional<std::string> why_unfit(const GemmConfig& config, const Task& task)
 }
 
 bool fits(const GemmConfig& config, const Task& task) { return Rules(config, task, nullptr).hold(); }
+
+int most_loop_registers(const Tiling& tiling, const Operands& operands) {
+  if (!operands.promoted) return tiling.consumers == 3 ? 96 : 200;
+  // Partial products are gone by the time that a bias or an addend is loaded.
+  if (tiling.consumers == 3) return 134;
+  const bool divides_k = tiling.stream_k || tiling.cluster_k > 1;
+  return divides_k && tiling.cols > kWidestPartial ? 184 : 204;
+}
+
+int column_step(const Operands& operands, std::int64_t cols) {
+  const int instruction = operands.input == Element::int8 && cols > 32 ? 16 : 8;
+  return operands.promoted && cols > kWidestPartial ? 2 * instruction : instruction;
+}
 
 int pointer_alignment(const GemmArguments& arguments) {
   std::uintptr_t bits = kNativeAlignment;

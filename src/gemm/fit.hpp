@@ -18,6 +18,12 @@ std::optional<std::string> why_unfit(const GemmConfig& config, const Task& task)
 // The same question, for a task that is known to be native, without the cost of a sentence.
 bool fits(const GemmConfig& config, const Task& task);
 
+// The registers that each thread of a consumer has for its main loop.
+int most_loop_registers(const Tiling& tiling, const Operands& operands);
+
+// What a tile's columns must be a multiple of, if it has about so many.
+int column_step(const Operands& operands, std::int64_t cols);
+
 // The largest power of two, up to 16, that divides every address.
 int pointer_alignment(const GemmArguments& arguments);
 

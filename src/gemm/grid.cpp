@@ -1,6 +1,7 @@
 #include "gemm/grid.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/problem.hpp"
 
@@ -24,17 +25,37 @@ int usual_cluster_capacity(int sms, int cluster) {
   return sms * kReachable.at(cluster - 1) / kReachable[0] / cluster;
 }
 
+double busy_experts(const GemmProblem& problem) {
+  const auto experts = static_cast<double>(problem.experts);
+  return std::max(1.0, experts * (1 - std::pow(1 - 1 / experts, problem.m)));
+}
+
+std::int64_t most_rows_of_a_matrix(const GemmProblem& problem) {
+  if (problem.experts <= 1) return problem.m;
+  return std::min<i64>(problem.m, std::llround(2 * static_cast<double>(problem.m) / busy_experts(problem)));
+}
+
+std::int64_t tiles_along_m(const GemmProblem& problem, std::int64_t height) {
+  if (problem.experts <= 1) return ceil_div(problem.m, height);
+  const double busy = busy_experts(problem);
+  const double most = 2 * static_cast<double>(problem.m) / busy / static_cast<double>(height);
+  const double whole = std::floor(most);
+  return std::llround(busy * (whole + 1) * (most - whole / 2) / most);
+}
+
 Grid grid_of(const GemmConfig& config, const Geometry& geometry, const GemmProblem& problem, int capacity) {
   const Tiling& tiling = config.tiling;
-  Grid grid{.tiles_m = ceil_div<i64>(problem.m, geometry.tile_m)};
+  Grid grid{.tiles_m = tiles_along_m(problem, geometry.tile_m)};
   for (const i64 width : column_runs(problem)) grid.tiles_n += ceil_div<i64>(width, geometry.out_n);
-  grid.patches_m = ceil_div<i64>(grid.tiles_m, tiling.cluster_m);
+  grid.patches_m = tiles_along_m(problem, i64{geometry.tile_m} * tiling.cluster_m);
   grid.patches_n = ceil_div<i64>(grid.tiles_n, tiling.cluster_n);
   grid.patches = problem.batch * grid.patches_m * grid.patches_n;
   grid.steps = ceil_div<i64>(problem.k, tiling.depth);
 
   const i64 most = std::max(1, capacity * config.waves);
-  if (config.split_k > 1) {
+  if (problem.experts > 0) {
+    grid.workers = std::min(most, problem.m * grid.patches_n);  // each row may have an expert to itself
+  } else if (config.split_k > 1) {
     grid.workers = grid.patches * config.split_k;
     grid.shared_patches = grid.patches;
   } else if (tiling.stream_k && config.waves > 0 && grid.patches % most != 0) {

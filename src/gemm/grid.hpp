@@ -14,8 +14,18 @@ namespace warpwright::gemm {
 // 0.
 std::array<std::int64_t, 3> column_runs(const GemmProblem& problem);
 
+// How many experts get any row, if rows choose theirs at random.
+double busy_experts(const GemmProblem& problem);
+
+// All of A's rows, or as many as the busiest experts are expected to get.
+std::int64_t most_rows_of_a_matrix(const GemmProblem& problem);
+
+// How many tiles of that height cover A's rows. Experts' loads are taken to be anything up to twice their
+// mean.
+std::int64_t tiles_along_m(const GemmProblem& problem, std::int64_t height);
+
 struct Grid {
-  std::int64_t tiles_m, tiles_n;  // of one matrix
+  std::int64_t tiles_m, tiles_n;  // of one matrix; with experts, what an uneven routing should come to
   std::int64_t patches_m, patches_n;
   std::int64_t patches;  // of the whole batch
   std::int64_t steps;

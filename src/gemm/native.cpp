@@ -11,6 +11,7 @@
 #include "base/problem.hpp"
 #include "gemm/fit.hpp"
 #include "gemm/grid.hpp"
+#include "gemm/scale_copies.hpp"
 #include "gpu/kernel.hpp"
 #include "gpu/tensor_map.hpp"
 #include "kernels/gemm/params.hpp"
@@ -18,8 +19,6 @@
 
 namespace warpwright::gemm {
 namespace {
-
-constexpr int kElementBytes = 2;
 
 // Odd, so never 0, and from a random start, so that no leftover in a workspace resembles one.
 u64 new_ticket() {
@@ -43,19 +42,11 @@ struct Boxes {
   }
 };
 
-gpu::TensorMapSpec map_over(const Storage& stored, int box_columns, int box_rows) {
-  return {.sizes = {stored.columns, stored.rows, stored.batch_stride == 0 ? 1 : stored.batch},
-          .stride_bytes = {stored.row_stride * kElementBytes, stored.batch_stride * kElementBytes},
+gpu::TensorMapSpec map_over(const Storage& stored, int box_columns, int box_rows, int element_bytes = 2) {
+  return {.element_bytes = element_bytes,
+          .sizes = {stored.columns, stored.rows, stored.batch_stride == 0 ? 1 : stored.batch},
+          .stride_bytes = {stored.row_stride * element_bytes, stored.batch_stride * element_bytes},
           .box = {box_columns, box_rows, 1}};
-}
-
-Boxes input_boxes(const Storage& stored, bool major_mn, int extent, int depth) {
-  if (major_mn) return {map_over(stored, kSlab, depth)};
-  Boxes boxes;
-  if (stored.rows >= extent) boxes.whole = map_over(stored, kSlab, extent);
-  if (const auto left = static_cast<int>(stored.rows % extent); left > 0)
-    boxes.edge = map_over(stored, kSlab, left);
-  return boxes;
 }
 
 class NativeRunner final : public Runner {
@@ -83,13 +74,22 @@ class NativeRunner final : public Runner {
     const Grid grid = grid_of(config, geometry_, problem_, capacity);
     shape_.blocks[0] = static_cast<unsigned>(grid.workers * geometry_.cluster);
     flag_bytes_ = flag_bytes(config, geometry_, grid);
-    workspace_bytes_ = gemm::workspace_bytes(config, geometry_, grid);
+    sum_bytes_ = workspace_bytes_ = gemm::workspace_bytes(config, geometry_, grid);
+    if (const std::size_t bytes = worthwhile_a_copy_bytes(problem_);
+        bytes > 0 && sum_bytes_ + bytes <= task.options.workspace_limit) {
+      copier_.emplace(task);
+      workspace_bytes_ += bytes;
+    }
     describe_loads();
     describe_stores();
     params_.schedule = schedule_of(config, grid);
     params_.m = static_cast<int>(problem_.m);
     params_.b_policy = config.evict_b ? ptx::kEvictFirst : ptx::kEvictNormal;
     params_.early_release = config.early_release;
+    params_.k_blocks = static_cast<int>(ceil_div<i64>(problem_.k, kScaleSpan));
+    params_.experts = static_cast<int>(problem_.experts);
+    params_.group_m = Divisor(config.group_m);
+    params_.patches_n = Divisor(static_cast<int>(grid.patches_n));
     const i64 loaders = std::min<i64>(shape_.blocks[0], task.usable_sms()) / config.tiling.cluster_m;
     params_.prefetch_steps =
         static_cast<int>(ceil_div<i64>(i64{config.prefetch_kib} * 1024, loaders * geometry_.b_bytes));
@@ -103,7 +103,8 @@ class NativeRunner final : public Runner {
     a_.encode(params.a, arguments.a);
     auto b = arguments.b;
     if (geometry_.gated && part_count(problem_) == 1) {
-      b[1] = static_cast<const u16*>(b[0]) + problem_.n / 2 * storage_b(problem_).row_stride;
+      b[1] = static_cast<const std::byte*>(b[0]) +
+             problem_.n / 2 * storage_b(problem_).row_stride * size_bytes(problem_.dtype);
     }
     for (int part = 0; part < kMaxParts; ++part) b_.at(part).encode(params.b[part], b.at(part));
     d_.encode(params.d, arguments.d);
@@ -112,7 +113,13 @@ class NativeRunner final : public Runner {
     params.bias = problem_.bias ? arguments.bias : nullptr;
     params.alpha = arguments.alpha;
     params.beta = params.addend.data != nullptr ? arguments.beta : 0;
-    if (workspace_bytes_ > 0) {
+    Scales a_scales = arguments.a_scales;
+    if (copier_)
+      a_scales = copier_->along_m(a_scales, static_cast<std::byte*>(workspace) + sum_bytes_, stream);
+    params.a_scales = scale_grid(a_scales, problem_.scaling);
+    params.b_scales = scale_grid(arguments.b_scales, problem_.scaling);
+    params.ends = arguments.ends;
+    if (sum_bytes_ > 0) {
       params.flags = static_cast<u64*>(workspace);
       params.partials = static_cast<std::byte*>(workspace) + flag_bytes_;
       params.ticket = new_ticket();
@@ -121,10 +128,22 @@ class NativeRunner final : public Runner {
   }
 
  private:
+  [[nodiscard]] Boxes input_boxes(const Storage& stored, bool major_mn, int extent, i64 edge_rows) const {
+    if (major_mn) return {map_over(stored, kSlab, spec_.tiling.depth)};
+    const auto of_rows = [&](i64 rows) {
+      return map_over(stored, geometry_.slab, static_cast<int>(rows), size_bytes(problem_.dtype));
+    };
+    Boxes boxes;
+    if (stored.rows >= extent) boxes.whole = of_rows(extent);
+    if (edge_rows > 0) boxes.edge = of_rows(edge_rows);
+    return boxes;
+  }
+
   void describe_loads() {
-    const int depth = spec_.tiling.depth;
     const Storage a = storage_a(problem_);
-    a_ = input_boxes(a, spec_.operands.a_major_m, geometry_.tile_m, depth);
+    const int tile_m = geometry_.tile_m;
+    a_ = input_boxes(a, spec_.operands.a_major_m, tile_m,
+                     problem_.experts > 0 ? ragged_box_rows(tile_m) : a.rows % tile_m);
     params_.a_batch_step = a.batch_stride != 0 ? 1 : 0;
 
     Storage b = storage_b(problem_);
@@ -132,7 +151,7 @@ class NativeRunner final : public Runner {
     const int count = geometry_.gated ? 2 : part_count(problem_);
     for (int part = 0; part < count; ++part) {
       if (count > 1) b.rows = geometry_.gated ? problem_.n / 2 : part_width(problem_, part);
-      b_.at(part) = input_boxes(b, spec_.operands.b_major_n, geometry_.out_n, depth);
+      b_.at(part) = input_boxes(b, spec_.operands.b_major_n, geometry_.out_n, b.rows % geometry_.out_n);
     }
   }
 
@@ -167,7 +186,9 @@ class NativeRunner final : public Runner {
   gpu::Kernel kernel_;
   gpu::LaunchShape shape_;
   std::size_t flag_bytes_ = 0;
+  std::size_t sum_bytes_ = 0;  // the flags and partial sums; a copy of A's scales may follow them
   std::size_t workspace_bytes_ = 0;
+  std::optional<ScaleCopier> copier_;
   Boxes a_, d_;
   std::array<Boxes, kMaxParts> b_;
 };

@@ -3,7 +3,9 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "base/problem.hpp"
 #include "gemm/config.hpp"
 #include "gemm/runner.hpp"
 #include "gpu/arena.hpp"
@@ -17,6 +19,8 @@ struct TestbedOptions {
   float alpha = 1.0F;
   float beta = 1.0F;  // where there is an addend
   std::size_t memory_limit = std::size_t{6} << 30;
+  bool odd_scale_strides = false;
+  std::vector<std::int32_t> ends;  // of the experts' rows; empty: a random routing for each copy
 };
 
 // Random normal operands, scaled so that the results have about unit variance, and their exact result.
@@ -42,12 +46,16 @@ class Testbed final : public gpu::Arena {
  private:
   void allocate();
   void fill(Stream stream);
+  void fill_scales(Stream stream);
+  void compute_wanted(const std::vector<std::int32_t>& ends, Stream stream) const;
 
   Task task_;
   TestbedOptions options_;
   int copies_ = 1;
   std::size_t b_pitch_ = 0;  // bytes between copies
-  gpu::Buffer a_, b_, c_, bias_, d_, wanted_, workspace_, discrepancy_;
+  int b_copies_ = 1;         // fewer than `copies_` where routings vary instead
+  ScaleLayout a_layout_, b_layout_;
+  gpu::Buffer a_, b_, a_scales_, b_scales_, ends_, c_, bias_, d_, wanted_, workspace_, discrepancy_;
 };
 
 }  // namespace warpwright::gemm

@@ -8,6 +8,7 @@
 #include "base/log.hpp"
 #include "base/problem.hpp"
 #include "gemm/fit.hpp"
+#include "gemm/vendor.hpp"
 #include "gpu/shared_library.hpp"
 #include "tune/store.hpp"
 
@@ -84,8 +85,9 @@ std::optional<std::size_t> library_version() {
 bool Winners::vendor_serves() const { return vendor && (!native || vendor->verdict == Verdict::won); }
 
 bool may_use_native(const PlanOptions& options) { return options.backend != Backend::cublaslt; }
-bool may_use_vendor(const PlanOptions& options) {
-  return options.backend != Backend::native && !options.batch_invariant;
+bool may_use_vendor(const Task& task) {
+  return task.options.backend != Backend::native && !task.options.batch_invariant &&
+         !gemm::why_not_vendor(task);
 }
 
 std::int64_t tokens_of(const GemmProblem& problem) {
@@ -110,7 +112,7 @@ Winners find_winners(const Store& store, const Task& task) {
     warn_once(fmt::format("the tuned config for {} is not used: {}", describe(task.problem), *why));
     winners.native.reset();
   }
-  if (const auto version = may_use_vendor(task.options) ? library_version() : std::nullopt) {
+  if (const auto version = may_use_vendor(task) ? library_version() : std::nullopt) {
     winners.vendor = vendor_winner(store, store.find(vendor_key(task, *version)));
   }
   return winners;
@@ -119,7 +121,7 @@ Winners find_winners(const Store& store, const Task& task) {
 bool is_tuned(const Winners& winners, const Task& task) {
   if (winners.native && !winners.native->checked) return false;
   if (!may_use_native(task.options)) return winners.vendor.has_value();
-  if (!may_use_vendor(task.options) || !library_version()) return winners.native.has_value();
+  if (!may_use_vendor(task) || !library_version()) return winners.native.has_value();
   return winners.vendor && (winners.vendor->verdict == Verdict::won ||
                             (winners.vendor->verdict == Verdict::lost && winners.native));
 }
@@ -155,7 +157,7 @@ void put_winners(const Store& store, const Task& task, const Winners& winners) {
 std::vector<Neighbour> find_neighbours(const Store& store, const Task& task) {
   std::vector<Neighbour> found;
   if (!may_use_native(task.options)) return found;
-  const auto version = may_use_vendor(task.options) ? library_version() : std::nullopt;
+  const auto version = may_use_vendor(task) ? library_version() : std::nullopt;
   for (const Record& record : store.neighbours(native_key(task))) {
     Neighbour neighbour{record.key.tokens, {native_winner(store, record, task)}};
     if (!neighbour.winners.native) continue;

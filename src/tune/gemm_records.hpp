@@ -47,7 +47,7 @@ struct Winners {
 std::optional<std::size_t> library_version();
 
 bool may_use_native(const PlanOptions& options);
-bool may_use_vendor(const PlanOptions& options);
+bool may_use_vendor(const gemm::Task& task);  // the options allow it, and it has such a product
 
 // The token count is m, or k in a weight gradient.
 Key native_key(const gemm::Task& task);

@@ -58,7 +58,7 @@ class Searcher {
   }
 
   Field enter_vendor(double budget_s, Stream stream) {
-    if (!may_use_vendor(task_.options)) return {};
+    if (!may_use_vendor(task_)) return {};
     try {
       for (const auto& algorithm : vendor_field(task_, budget_s, testbed_, stream))
         algorithms_.emplace_back(algorithm);
@@ -130,9 +130,10 @@ class Searcher {
 
   [[nodiscard]] std::string why_all_failed() const {
     const auto& standings = contest_.standings();
-    const std::string first = standings.empty()
-                                  ? gemm::why_not_native(task_).value_or("no config fits the limits")
-                                  : standings[0].name + ": " + standings[0].failure;
+    const auto why_none =
+        may_use_native(task_.options) ? gemm::why_not_native(task_) : gemm::why_not_vendor(task_);
+    const std::string first = standings.empty() ? why_none.value_or("no config fits the limits")
+                                                : standings[0].name + ": " + standings[0].failure;
     return fmt::format("no candidate can run {}: {}", describe(task_.problem), first);
   }
 

@@ -12,6 +12,7 @@
 #include "gemm/candidates.hpp"
 #include "gemm/covering.hpp"
 #include "gemm/fit.hpp"
+#include "gemm/vendor.hpp"
 #include "gpu/cubin_cache.hpp"
 #include "model/hopper.hpp"
 #include "tune/gemm_records.hpp"
@@ -32,7 +33,9 @@ constexpr Slack kNeighbourSlack{1.15, 1.5};
 constexpr Slack kStreamingSlack{1.03,
                                 1.2};  // where HBM is the bound, cuBLASLt is a microsecond or more behind
 constexpr Slack kDenseSlack{1.025, 0.3};
-constexpr Slack kFusedSlack{1.4, 3};      // cuBLASLt needs several calls and passes for these
+constexpr Slack kFusedSlack{1.4, 3};   // cuBLASLt needs several calls and passes for these
+constexpr Slack kScaledSlack{1.1, 4};  // and its kernels for row and block scales are well behind ours
+constexpr Slack kLastResortSlack{2, 10};
 constexpr double kFurthestNeighbour = 4;  // as a ratio of token counts, from 16 up
 constexpr std::size_t kMostCompilations = 8;
 
@@ -54,7 +57,7 @@ class Planner {
   Planner(const Store& store, const Task& task, const IsCompiled& is_compiled)
       : task_(task),
         is_compiled_(is_compiled),
-        has_vendor_(may_use_vendor(task.options)),
+        has_vendor_(may_use_vendor(task)),
         ceilings_(ceilings_for(task.device, store.folder())),
         family_(hopper::rank(gemm::candidates(task), task, ceilings_)) {}
 
@@ -75,8 +78,11 @@ class Planner {
     const GemmProblem& problem = task_.problem;
     Slack slack =
         !family_.empty() && family_.front().prediction.bound == "HBM" ? kStreamingSlack : kDenseSlack;
-    if (has_vendor_ && (problem.activation != Activation::none || part_count(problem) > 1))
-      slack = kFusedSlack;
+    if (has_vendor_ && is_scaled(problem) && problem.scaling != Scaling::tensor) slack = kScaledSlack;
+    if (has_vendor_ && !gemm::is_one_vendor_call(task_)) slack = kFusedSlack;
+    // With nothing to fall back on, `auto` would still rather run a slow kernel than wait for the compiler.
+    if (!has_vendor_ && task_.options.backend == Backend::automatic && !task_.options.batch_invariant)
+      slack = kLastResortSlack;
     const auto shipped = best_compiled(gemm::covering_configs(task_), slack);
     if (shipped || has_vendor_) return {Origin::miss, shipped};
 
@@ -110,7 +116,7 @@ class Planner {
 }  // namespace
 
 Choice choose(const Store& store, const Task& task, const IsCompiled& is_compiled) {
-  const bool has_vendor = may_use_vendor(task.options);
+  const bool has_vendor = may_use_vendor(task);
   const auto why_not = may_use_native(task.options) ? gemm::why_not_native(task) : std::nullopt;
   if (why_not && !has_vendor) {
     throw std::invalid_argument(

@@ -25,6 +25,16 @@ TEST(Problem, RefusalsNameTheValues) {
   EXPECT_THAT([] { parse_dtype("half"); }, RefusesWith("'half'; use bf16"));
 }
 
+TEST(Problem, ScalesAndExpertsAreRefusedWhereTheyMeanNothing) {
+  EXPECT_THAT(validating({.scaling = Scaling::row}), RefusesWith("row scales need 8-bit inputs, not bf16"));
+  EXPECT_THAT(validating({.dtype = DType::int8, .b_dtype = DType::e4m3}), RefusesWith("only e4m3 and e5m2"));
+  EXPECT_THAT(validating({.dtype = DType::e4m3, .out_dtype = DType::e4m3}), RefusesWith("output, not e4m3"));
+  EXPECT_THAT(validating({.dtype = DType::e4m3, .scaling = Scaling::block, .fast_accumulation = true}),
+              RefusesWith("tensor or row scales"));
+  EXPECT_THAT(validating({.bias = true, .experts = 4}), RefusesWith("no bias"));
+  EXPECT_THAT(validating({.experts = -1}), RefusesWith("experts is -1"));
+}
+
 TEST(Problem, InterleavedBatchesAreSizedByTheirTrueExtent) {
   const GemmProblem heads{.m = 10, .n = 64, .k = 8, .batch = 4, .d = {.row = 256, .batch = 64}};
   validate(heads);
@@ -54,6 +64,13 @@ TEST(Problem, SurvivesJson) {
                             .a = {.row = 32},
                             .d = {.batch = 512}};
   EXPECT_EQ(problem_from_json(problem_to_json(problem)), problem);
+  const GemmProblem scaled{.dtype = DType::e5m2,
+                           .b_dtype = DType::e4m3,
+                           .scaling = Scaling::row,
+                           .fast_accumulation = true,
+                           .experts = 8};
+  EXPECT_EQ(problem_from_json(problem_to_json(scaled)), scaled);
+  EXPECT_EQ(describe(scaled), "0x0x0 nt e5m2*e4m3 row-scaled fast experts=8");
 }
 
 }  // namespace

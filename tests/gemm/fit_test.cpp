@@ -9,6 +9,7 @@
 #include "gemm/grid.hpp"
 #include "gemm/kinds.hpp"
 #include "gemm/native.hpp"
+#include "gemm/sample_data.hpp"
 #include "gemm/testbed.hpp"
 #include "support/errors.hpp"
 
@@ -31,6 +32,26 @@ TEST(Fit, RefusalsSayWhatToChange) {
   EXPECT_THAT(why({.tiling = {.stream_k = true}, .split_k = 2}),
               Optional(HasSubstr("the limit is 33554432")));
   EXPECT_THAT([] { make_native({.tiling = {.depth = 48}}, square()); }, test::RefusesWith("not 48"));
+}
+
+TEST(Fit, EightBitAndGroupedProductsHaveRulesOfTheirOwn) {
+  const auto why = [](const GemmConfig& config, GemmProblem problem) {
+    problem.m = problem.n = problem.k = 4096;
+    return why_unfit(config, {problem, test::h200()});
+  };
+  EXPECT_EQ(why({.tiling = {.depth = 128}}, {.dtype = DType::int8}), std::nullopt);
+  EXPECT_THAT(why({}, {.dtype = DType::int8}), Optional(HasSubstr("128, 256 or 512, not 64")));
+  EXPECT_THAT(why({.tiling = {.cols = 72, .depth = 128}}, {.dtype = DType::int8}),
+              Optional(HasSubstr("multiple of 16 columns, not 72")));
+  EXPECT_THAT(why({.tiling = {.depth = 128}}, {.dtype = DType::e4m3}),
+              Optional(HasSubstr("needs 256 registers")));
+  EXPECT_THAT(why({}, {.dtype = DType::e4m3, .layout = Layout::nn}),
+              Optional(HasSubstr("B stored as 4096x4096")));
+  EXPECT_THAT(why({.tiling = {.stream_k = true}}, {.experts = 8}),
+              Optional(HasSubstr("persistent schedule")));
+  EXPECT_THAT(why({}, {.experts = 5000}), Optional(HasSubstr("up to 4096 experts, not 5000")));
+  EXPECT_THAT(why_not_native({{.m = 8, .n = 8, .k = 1 << 17, .dtype = DType::int8}, test::h200()}),
+              Optional(HasSubstr("overflow 32 bits past k = 131071")));
 }
 
 TEST(Fit, AGpuThatCannotHoldAKernelNeverGetsIt) {
@@ -59,6 +80,29 @@ TEST(Candidates, ExistForAnySizeAndKeepToTheLimits) {
       {.m = 9000, .n = 14, .k = 64, .activation = Activation::swiglu},
       {.m = 5000, .n = 1031, .k = 4096, .parts = {7, 512, 512}},
       {.m = 4096, .n = 4096, .k = 1, .layout = Layout::tn},
+      {.m = 1, .n = 3, .k = 16, .dtype = DType::int8},
+      {.m = 77, .n = 50257, .k = 784, .dtype = DType::int8, .scaling = Scaling::block},
+      {.m = 5000,
+       .n = 1072,
+       .k = 128,
+       .dtype = DType::e4m3,
+       .activation = Activation::swiglu,
+       .scaling = Scaling::block},
+      {.m = 2,
+       .n = 48,
+       .k = 128,
+       .dtype = DType::int8,
+       .activation = Activation::swiglu,
+       .scaling = Scaling::block},
+      {.m = 1, .n = 8, .k = 8, .experts = 4096},
+      {.m = 100000, .n = 7, .k = 64, .experts = 1},
+      {.m = 900,
+       .n = 2 * 1400,
+       .k = 2048,
+       .dtype = DType::e5m2,
+       .activation = Activation::swiglu,
+       .scaling = Scaling::block,
+       .experts = 384},
   };
   for (const GemmProblem& problem : problems) {
     for (const PlanOptions& options :
@@ -92,6 +136,22 @@ TEST(Config, SurvivesJson) {
 TEST(Testbed, RotatesWeightsThroughSeveralTimesTheL2) {
   const Task task{{.m = 16, .n = 4096, .k = 4096}, test::h200()};
   EXPECT_GE(Testbed::copies_for(task) * (std::int64_t{32} << 20), 4 * task.device.l2_bytes);
+}
+
+TEST(Testbed, RotatesRoutingsWhenFewRowsReachFewExperts) {
+  const Task task{{.m = 2, .n = 4096, .k = 4096, .experts = 64}, test::h200()};
+  EXPECT_GE(Testbed::copies_for(task) * (std::int64_t{64} << 20), 4 * task.device.l2_bytes);
+}
+
+TEST(Grid, ExpectsAboutAsManyTilesAsSampleRoutingsHave) {
+  for (const auto& [m, height] : {std::pair(40, 8), std::pair(8000, 64), std::pair(60000, 128)}) {
+    const GemmProblem problem{.m = m, .experts = 256};
+    double tiles = 0;
+    int row = 0;
+    for (const int end : sample_ends(problem, 0)) tiles += ceil_div(end - std::exchange(row, end), height);
+    EXPECT_EQ(row, m);
+    EXPECT_NEAR(static_cast<double>(tiles_along_m(problem, height)) / tiles, 1, 0.1) << m;
+  }
 }
 
 }  // namespace

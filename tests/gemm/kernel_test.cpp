@@ -1,49 +1,13 @@
-// Forces each kind of config on a GPU, and compares with the double-precision reference.
+// The kernel on 16-bit products, and every shipped kernel.
 #include "gemm/covering.hpp"
-#include "gemm/fit.hpp"
-#include "gemm/kinds.hpp"
-#include "gemm/native.hpp"
-#include "gemm/plain.hpp"
-#include "gpu/cubin_cache.hpp"
-#include "support/gpu.hpp"
-#include "tune/gemm_search.hpp"
+#include "gemm/forced_kind.hpp"
 
 namespace warpwright {
 namespace {
 
-using test::Kind;
+using test::padded;
 
-// Rows that are ragged but start on 16 bytes, with gaps between them that must stay untouched.
-GemmProblem padded(GemmProblem problem) {
-  problem.a.row = round_up<i64>(storage_a(problem).columns, 8) + 8;
-  problem.b.row = round_up<i64>(storage_b(problem).columns, 8) + 16;
-  problem.d.row = round_up<i64>(storage_d(problem).columns, 8) + 24;
-  problem.c.row = round_up<i64>(storage_c(problem).columns, 8) + 8;
-  return problem;
-}
-
-class GpuKernel : public test::OnHopper, public testing::WithParamInterface<Kind> {
- protected:
-  // Gives how many of the problems the config fits.
-  int expect_right(const std::vector<GemmProblem>& problems, const gemm::TestbedOptions& options = {false}) {
-    std::vector<gemm::Task> tasks;
-    std::vector<gpu::KernelSource> sources = gemm::plain_sources(90);
-    for (const GemmProblem& problem : problems) {
-      const gemm::Task task{canonical(problem), device(), {.workspace_limit = std::size_t{128} << 20}};
-      if (gemm::why_unfit(GetParam().for_problem(problem), task)) continue;
-      tasks.push_back(task);
-      sources.push_back(gemm::kernel_source(GetParam().for_problem(problem), task.problem));
-    }
-    gpu::obtain_cubins(sources);
-    for (const gemm::Task& task : tasks) {
-      gemm::Testbed testbed(task, options, stream());
-      tune::Contest contest(testbed, stream());
-      contest.enter({tune::native_entrant(GetParam().for_problem(task.problem), task, testbed)});
-      EXPECT_EQ(contest.standings().front().failure, "") << describe(task.problem);
-    }
-    return static_cast<int>(tasks.size());
-  }
-};
+class GpuKernel : public test::ForcedKind {};
 
 TEST_P(GpuKernel, IsRightOnOneTileRaggedAndManyWavesInEveryLayout) {
   const gemm::Geometry tile = gemm::geometry_of({GetParam().config.tiling, {}});
@@ -116,21 +80,18 @@ TEST_F(GpuCoveringSet, EveryShippedKernelIsRight) {
   std::vector<gpu::KernelSource> sources;
   for (const gemm::KernelSpec& spec : gemm::covering_set()) sources.push_back(gemm::kernel_source(spec));
   gpu::obtain_cubins(sources);
-  for (const auto& [tiling, operands] : gemm::covering_set()) {
-    const GemmProblem problem{.m = 1100,
-                              .n = 4368,
-                              .k = 1096,
-                              .dtype = operands.input == Element::bf16 ? DType::bf16 : DType::fp16,
-                              .layout = layout_of(operands.a_major_m, !operands.b_major_n),
-                              .bias = operands.terms,
-                              .addend = operands.terms,
-                              .activation = static_cast<Activation>(operands.nonlinearity)};
+  for (GemmProblem problem : gemm::covered_problems()) {
+    std::tie(problem.m, problem.n, problem.k) = std::tuple(1100, 4352 + (is_scaled(problem) ? 0 : 16), 2096);
+    problem.experts *= 9;
+    problem.bias |= is_scaled(problem) && problem.experts == 0;
     const gemm::Task task{canonical(padded(problem)), device()};
     gemm::Testbed testbed(task, {.cold_weights = false}, stream());
     tune::Contest contest(testbed, stream());
-    contest.enter({tune::native_entrant(gemm::usual_config(tiling, task), task, testbed)});
-    EXPECT_EQ(contest.standings().front().failure, "")
-        << contest.standings().front().name << ", " << describe(problem);
+    for (const gemm::Tiling& tiling : gemm::covering_tilings(gemm::operands_of(problem))) {
+      contest.enter({tune::native_entrant(gemm::usual_config(tiling, task), task, testbed)});
+      EXPECT_EQ(contest.standings().back().failure, "")
+          << contest.standings().back().name << ", " << describe(problem);
+    }
   }
 }
 

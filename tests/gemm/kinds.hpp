@@ -7,6 +7,7 @@
 
 #include "base/problem.hpp"
 #include "gemm/candidates.hpp"
+#include "gemm/fit.hpp"
 
 namespace warpwright::test {
 
@@ -14,12 +15,18 @@ struct Kind {
   std::string name;
   gemm::GemmConfig config;
 
-  // With the most stages that this problem's layout leaves room for, and at most the kind's own.
+  // With the most columns and stages that this problem leaves room for, and at most the kind's own.
   [[nodiscard]] gemm::GemmConfig for_problem(const GemmProblem& problem) const {
     gemm::GemmConfig fitted = config;
-    while (gemm::geometry_of({fitted.tiling, gemm::operands_of(problem)}).smem_bytes > 227 * 1024) {
-      --fitted.tiling.stages;
+    gemm::Tiling& t = fitted.tiling;
+    const gemm::Operands operands = gemm::operands_of(problem);
+    if (is_scaled(problem)) t.depth *= 2;
+    while (t.cols % gemm::column_step(operands, t.cols) != 0 ||
+           gemm::loop_registers({t, operands}, gemm::geometry_of({t, operands})) >
+               gemm::most_loop_registers(t, operands)) {
+      t.cols -= 8;
     }
+    while (gemm::geometry_of({t, operands}).smem_bytes > 227 * 1024) --t.stages;
     return fitted;
   }
 

@@ -105,11 +105,12 @@ INSTANTIATE_TEST_SUITE_P(, GpuRepeat,
                                          test::kind_named("workspace_split")),
                          testing::PrintToStringParamName());
 
-using GpuBatchInvariance = test::OnHopper;
+class GpuBatchInvariance : public test::OnHopper, public testing::WithParamInterface<GemmProblem> {};
 
-TEST_F(GpuBatchInvariance, ARowHasTheSameBitsInAnyBatchUnderAnyAllowedConfig) {
+TEST_P(GpuBatchInvariance, ARowHasTheSameBitsInAnyBatchUnderAnyAllowedConfig) {
   constexpr i64 kColumns = 520;
-  Task task{{.m = 257, .n = kColumns, .k = 4104}, device(), {.batch_invariant = true}};
+  Task task{GetParam(), device(), {.batch_invariant = true}};
+  std::tie(task.problem.m, task.problem.n, task.problem.k) = std::tuple(257, kColumns, 4112);
   const Testbed testbed(task, {.cold_weights = false}, stream());
   std::vector<u16> first_row;
   int compared = 0;
@@ -127,6 +128,11 @@ TEST_F(GpuBatchInvariance, ARowHasTheSameBitsInAnyBatchUnderAnyAllowedConfig) {
   }
   EXPECT_EQ(compared, 40);
 }
+
+INSTANTIATE_TEST_SUITE_P(, GpuBatchInvariance,
+                         testing::Values(GemmProblem{},
+                                         GemmProblem{.dtype = DType::e4m3, .scaling = Scaling::row},
+                                         GemmProblem{.dtype = DType::e4m3, .scaling = Scaling::block}));
 
 }  // namespace
 }  // namespace warpwright::gemm

@@ -89,8 +89,10 @@ class GpuVendor : public test::OnHopper, public testing::WithParamInterface<Vend
 
   void expect_right(const GemmProblem& problem, const PlanOptions& limits = {}) {
     const gemm::Task task = task_for(problem, limits);
-    const gemm::TestbedOptions options{.cold_weights = false, .alpha = 0.75F, .beta = -0.5F};
+    gemm::TestbedOptions options{.cold_weights = false, .alpha = 0.75F, .beta = -0.5F};
     EXPECT_EQ(failure_of(task, options), "") << describe(task.problem);
+    options.odd_scale_strides = true;
+    EXPECT_EQ(failure_of(task, options), "") << describe(task.problem) << ", with scales in odd strides";
   }
 };
 

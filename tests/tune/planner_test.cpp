@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/files.hpp"
+#include "gemm/covering.hpp"
 #include "gemm/kinds.hpp"
 #include "gpu/cubin_cache.hpp"
 #include "support/errors.hpp"
@@ -56,6 +57,27 @@ TEST_F(PlannerTest, EachBackendGetsItsOwnWinner) {
   EXPECT_EQ(choose(store_, linear(64, {.backend = Backend::cublaslt}), always).config, std::nullopt);
 }
 
+TEST_F(PlannerTest, WhatCublasLtLacksGetsAShippedKernelAtAnyTokenCount) {
+  std::set<std::string> shipped;
+  for (const gemm::KernelSpec& spec : gemm::covering_set()) shipped.insert(gemm::kernel_source(spec).text);
+  for (GemmProblem problem :
+       std::vector<GemmProblem>{{.experts = 128},
+                                {.activation = Activation::swiglu, .experts = 8},
+                                {.dtype = DType::e4m3,
+                                 .activation = Activation::swiglu,
+                                 .scaling = Scaling::block,
+                                 .experts = 256},
+                                {.dtype = DType::e4m3, .bias = true, .scaling = Scaling::block}}) {
+    for (const std::int64_t tokens : {1, 7, 33, 131, 777, 9001}) {
+      std::tie(problem.m, problem.n, problem.k) = std::tuple(tokens, 3072, 5120);
+      const auto is_shipped = [&](const gpu::KernelSource& source) { return shipped.contains(source.text); };
+      const Choice choice = choose(store_, {problem, test::h200()}, is_shipped);
+      EXPECT_TRUE(choice.config && is_shipped(gemm::kernel_source(*choice.config, problem)))
+          << describe(problem);
+    }
+  }
+}
+
 TEST_F(PlannerTest, AnUntunedTokenCountGetsANeighboursWinner) {
   const std::array tuned{tune(linear(64)), tune(linear(128))};
   const Choice between = choose(store_, linear(100), always);
@@ -82,7 +104,7 @@ TEST_F(PlannerTest, ACallNeverWaitsForTheCompiler) {
 }
 
 TEST_F(PlannerTest, EverythingThatChangesAWinnerIsInTheKey) {
-  std::vector<Task> tasks(19, linear(64));
+  std::vector<Task> tasks(25, linear(64));
   tasks[1].problem.layout = Layout::nn;
   tasks[2].problem.a.row = 8192;
   tasks[3].problem.b.row = 8192;
@@ -97,6 +119,12 @@ TEST_F(PlannerTest, EverythingThatChangesAWinnerIsInTheKey) {
   tasks[12].options.sm_limit = 100;
   tasks[13].options.batch_invariant = true;
   tasks[14].options.workspace_limit = 0;
+  tasks[19].problem.experts = 8;
+  tasks[20].problem.experts = 16;
+  for (std::size_t i = 21; i < 25; ++i) tasks[i].problem.dtype = DType::e4m3;
+  tasks[22].problem.b_dtype = DType::e5m2;
+  tasks[23].problem.scaling = Scaling::block;
+  tasks[24].problem.fast_accumulation = true;
   tasks[15].device.name = "NVIDIA H100 80GB HBM3";
   tasks[16].device.sm_count = 114;
   tasks[17].problem.m = 65;
@@ -159,6 +187,21 @@ TEST(FirstStoreFormat, StillServes) {
   EXPECT_EQ(choose(store, gated, always).origin, Origin::hit);
   EXPECT_EQ(store.find(vendor_key(linear(4096), 130100)).value().result["verdict"], "won");
   EXPECT_NEAR(ceilings_for(test::h200(), store.folder()).hbm_gb_per_s, 4533, 1);
+}
+
+TEST(FirstStoreFormat, StillServesScaledAndGroupedProducts) {
+  const Store store(test::fixtures_folder() / "scaled-store-v1");
+  for (const GemmProblem& problem : std::vector<GemmProblem>{
+           {.m = 16, .n = 4096, .k = 4096, .dtype = DType::e4m3, .scaling = Scaling::block},
+           {.m = 4096,
+            .n = 4096,
+            .k = 4096,
+            .dtype = DType::e4m3,
+            .scaling = Scaling::row,
+            .fast_accumulation = true},
+           {.m = 256, .n = 1536, .k = 2048, .experts = 128}}) {
+    EXPECT_EQ(choose(store, {problem, test::h200()}, always).origin, Origin::hit) << describe(problem);
+  }
 }
 
 TEST_F(PlannerTest, MissesAreRecordedOnce) {

@@ -1,11 +1,14 @@
-#include "gemm/cublaslt_scales.hpp"
+#include "gemm/scale_copies.hpp"
 
 #include <bit>
+
+#include "gemm/grid.hpp"
 
 namespace warpwright::gemm {
 namespace {
 
 constexpr std::uintptr_t kScaleAlignment = 16;
+constexpr double kFlopsWorthACopy = 1.5e10;  // about 13 µs
 
 std::size_t copy_bytes(const ScaleLayout& layout) {
   return round_up<std::size_t>(layout.batch_stride * sizeof(float), kWorkspaceAlignment);
@@ -35,9 +38,25 @@ std::size_t scale_copy_bytes(const GemmProblem& problem) {
   return copy_bytes(usual_a_scales(problem)) + copy_bytes(usual_b_scales(problem));
 }
 
-LtScales::LtScales(const Task& task) : problem_(task.problem), gatherer_(task.device) {}
+std::size_t worthwhile_a_copy_bytes(const GemmProblem& problem) {
+  const bool pays = problem.scaling == Scaling::block && problem.batch == 1 &&
+                    most_rows_of_a_matrix(problem) > kMmaRows && flops(problem) > kFlopsWorthACopy;
+  return pays ? copy_bytes(usual_a_scales(problem)) : 0;
+}
 
-LtScales::Pointers LtScales::prepare(const GemmArguments& arguments, void* workspace, Stream stream) const {
+Scales ScaleCopier::along_m(const Scales& given, void* room, Stream stream) const {
+  if (given.row_stride == 1) return given;
+  const ScaleLayout layout = usual_a_scales(problem_);
+  const util::Gathering copy =
+      gathering_of(scale_grid(given, problem_.scaling), layout, false, static_cast<std::byte*>(room));
+  gatherer_.launch({.a = copy}, stream);
+  return {copy.to, layout.row_stride, layout.k_stride};
+}
+
+ScaleCopier::ScaleCopier(const Task& task) : problem_(task.problem), gatherer_(task.device) {}
+
+ScaleCopier::Pointers ScaleCopier::prepare(const GemmArguments& arguments, void* workspace,
+                                           Stream stream) const {
   const Scaling scaling = problem_.scaling;
   const ScaleLayout a_layout = usual_a_scales(problem_);
   auto* const room = static_cast<std::byte*>(workspace);
