@@ -1,11 +1,12 @@
 // Scores the Hopper model and the classic one on recorded sweeps. With --fit, the constants are first fitted
-// to the first sweep, and printed.
+// to the first sweep, and printed. A sweep of 8-bit or grouped products moves only the constants of those.
 #include <fmt/format.h>
 
 #include <chrono>
 #include <cstdio>
 #include <utility>
 
+#include "base/problem.hpp"
 #include "base/text_table.hpp"
 #include "gemm/candidates.hpp"
 #include "model/hopper.hpp"
@@ -31,12 +32,18 @@ hopper::Predictor classic_predictor(const std::string& gpu_name, double rate) {
   };
 }
 
+bool is_dense(const std::vector<hopper::Sample>& samples) {
+  const GemmProblem& first = samples.at(0).task.problem;
+  return !is_scaled(first) && first.experts == 0;
+}
+
 void score(const std::string& file, const std::vector<hopper::Sample>& samples, const Ceilings& ceilings) {
   const std::string& card = samples.at(0).task.device.name;
   std::vector<std::vector<std::string>> rows{{"model", "first pick", "worst", "top 8", "time error"}};
   for (const auto& [name, predictor] : {std::pair("Hopper", hopper::predictor_for(ceilings)),
                                         std::pair("classic", classic_predictor(card, 1)),
                                         std::pair("classic at Hopper's rate", classic_predictor(card, 2))}) {
+    if (rows.size() > 1 && !is_dense(samples)) break;  // the classic model knows neither scales nor experts
     const hopper::Accuracy found = hopper::accuracy(samples, predictor);
     rows.push_back({name});
     for (const double share : {found.first_pick, found.worst_first_pick, found.top_eight, found.time_error}) {
@@ -61,7 +68,7 @@ void run(std::vector<std::string> arguments) {
     const std::vector<hopper::Sample> samples = hopper::read_sweep(file);
     Ceilings ceilings = usual_ceilings(datasheet(samples.at(0).task.device.name));
     if (std::exchange(fit, false)) {
-      constants = hopper::fit_constants(samples, ceilings);
+      constants = hopper::fit_constants(samples, ceilings, is_dense(samples) ? 0 : hopper::kDenseConstants);
       for (const auto& [name, member] : hopper::kConstantNames)
         fmt::print("{} = {:.3g}\n", name, constants.*member);
     }

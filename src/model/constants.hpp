@@ -1,7 +1,9 @@
-// The constants of the Hopper model. The defaults are fitted to tests/fixtures/sweep-fitted.jsonl.
+// The constants of the Hopper model. The defaults are fitted to tests/fixtures/sweep-fitted.jsonl, and then
+// those of 8-bit and grouped products to sweep-scaled-fitted.jsonl.
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <utility>
 
 namespace warpwright::hopper {
@@ -35,9 +37,21 @@ struct Constants {
   double cluster_us = 0.137;       // a cluster reduction's barriers
   double workspace_us = 1.54;      // a workspace reduction's flags
   double overlap = 5.07;           // the power of the norm that joins the main loop's terms
+
+  // Under the power limit, an instruction's time as a multiple of a 16-bit one's.
+  double int8_cost = 0.969;
+  double fp8_cost = 1.07;
+  double promotion_cost = 0.0355;  // more, for each addition or multiplication that a promoted sum takes
+  double split_cost = 0.0418;      // more, for instructions of half the width
+  double unit_clocks = 109;        // a consumer's round for one promoted product
+  double sum_clocks = 1.72;        // and more, for each such operation of a thread
+  double idle_saving = 0.507;      // of the time of a consumer whose rows lie past its expert's
+  double table_us = 0.722;         // reading the experts' totals, before the first load
 };
 
-constexpr std::array<std::pair<const char*, double Constants::*>, 24> kConstantNames{{
+constexpr std::size_t kDenseConstants = 24;  // the first so many describe 16-bit products without experts
+
+constexpr std::array<std::pair<const char*, double Constants::*>, 32> kConstantNames{{
     {"light_clock_mhz", &Constants::light_clock_mhz},
     {"tensor_duty", &Constants::tensor_duty},
     {"step_clocks", &Constants::step_clocks},
@@ -62,6 +76,14 @@ constexpr std::array<std::pair<const char*, double Constants::*>, 24> kConstantN
     {"cluster_us", &Constants::cluster_us},
     {"workspace_us", &Constants::workspace_us},
     {"overlap", &Constants::overlap},
+    {"int8_cost", &Constants::int8_cost},
+    {"fp8_cost", &Constants::fp8_cost},
+    {"promotion_cost", &Constants::promotion_cost},
+    {"split_cost", &Constants::split_cost},
+    {"unit_clocks", &Constants::unit_clocks},
+    {"sum_clocks", &Constants::sum_clocks},
+    {"idle_saving", &Constants::idle_saving},
+    {"table_us", &Constants::table_us},
 }};
 
 }  // namespace warpwright::hopper

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "model/hopper.hpp"
@@ -63,7 +64,7 @@ Accuracy accuracy(const std::vector<Sample>& samples, const Predictor& predict_u
   return result;
 }
 
-Constants fit_constants(const std::vector<Sample>& samples, Ceilings ceilings) {
+Constants fit_constants(const std::vector<Sample>& samples, Ceilings ceilings, std::size_t fixed) {
   const Constants start = ceilings.constants;
   const auto total_loss = [&] {
     double sum = 0;
@@ -77,7 +78,7 @@ Constants fit_constants(const std::vector<Sample>& samples, Ceilings ceilings) {
   double best = total_loss();
   for (const double step : {1.4, 1.2, 1.1, 1.04, 1.015}) {
     for (int pass = 0; pass < 6; ++pass) {
-      for (const auto& [name, member] : kConstantNames) {
+      for (const auto& [name, member] : std::span(kConstantNames).subspan(fixed)) {
         for (const double factor : {step, 1 / step}) {
           const double before =
               std::exchange(ceilings.constants.*member, ceilings.constants.*member * factor);

@@ -29,7 +29,8 @@ using Predictor = std::function<double(const gemm::GemmConfig&, const gemm::Task
 Predictor predictor_for(const Ceilings& ceilings);
 Accuracy accuracy(const std::vector<Sample>& samples, const Predictor& predict_us);
 
-// Starts from the ceilings' constants, and stays near them where the samples say little.
-Constants fit_constants(const std::vector<Sample>& samples, Ceilings ceilings);
+// Starts from the ceilings' constants, and stays near them where the samples say little. The first `fixed`
+// do not move.
+Constants fit_constants(const std::vector<Sample>& samples, Ceilings ceilings, std::size_t fixed = 0);
 
 }  // namespace warpwright::hopper

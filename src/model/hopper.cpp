@@ -12,9 +12,20 @@ namespace {
 
 using gemm::Store;
 
-constexpr double kFlopPerClock = 4096;  // on one SM
+constexpr double kFlopPerClock = 4096;  // on one SM, in 16 bits
 constexpr double kSmemBytesPerClock = 128;
 constexpr double kStartUs = 4;  // too short a kernel does not reach the power limit
+
+double weight_bytes(const GemmProblem& problem) {
+  return static_cast<double>(problem.n * problem.k) * size_bytes(problem.dtype);
+}
+
+// Rows that choose at random leave more experts idle than the least that least_bytes allows for.
+double expected_bytes(const GemmProblem& problem) {
+  if (problem.experts == 0) return least_bytes(problem);
+  const double idle = static_cast<double>(std::min(problem.experts, problem.m)) - gemm::busy_experts(problem);
+  return least_bytes(problem) - idle * weight_bytes(problem);
+}
 
 // What holds for every config of one task.
 struct Setting {
@@ -22,11 +33,12 @@ struct Setting {
       : task(for_task),
         ceilings(card),
         operands(gemm::operands_of(task.problem)),
-        bytes(least_bytes(task.problem)) {
+        bytes(expected_bytes(task.problem)),
+        work(flops(task.problem) * size_bytes(task.problem.dtype) / 2) {
     const Constants& c = ceilings.constants;
     const double flop_per_clock = kFlopPerClock * task.device.sm_count;
     const double limited_mhz = ceilings.sustained_tflops * 1e6 / flop_per_clock / c.tensor_duty;
-    const double tensor_us = flops(task.problem) / flop_per_clock / limited_mhz;
+    const double tensor_us = work / flop_per_clock / limited_mhz;
     const double busy = tensor_us / (std::max(tensor_us, bytes / ceilings.hbm_gb_per_s / 1e3) + kStartUs);
     mhz = std::lerp(c.light_clock_mhz, limited_mhz, busy * busy);
   }
@@ -35,7 +47,8 @@ struct Setting {
   const Ceilings& ceilings;
   gemm::Operands operands;
   double bytes;
-  double mhz;  // what the power limit leaves
+  double work;  // in 16-bit FLOP that take as long
+  double mhz;   // what the power limit leaves
 };
 
 class Estimator {
@@ -48,16 +61,25 @@ class Estimator {
         g_(gemm::geometry_of({t_, setting.operands})),
         capacity_(std::max(1, gemm::usual_cluster_capacity(setting.task.usable_sms(), g_.cluster))),
         grid_(gemm::grid_of(config, g_, problem_, capacity_)),
-        band_rows_(static_cast<double>(std::min<i64>(config.group_m, grid_.patches_m))),
-        workers_(static_cast<double>(grid_.workers)),
+        matrices_(problem_.experts > 0 ? gemm::busy_experts(problem_) : 1),
+        band_rows_(std::clamp<double>(static_cast<double>(grid_.patches_m) / matrices_, 1, config.group_m)),
+        real_rows_(
+            std::min<double>(g_.tile_m, static_cast<double>(problem_.m) /
+                                            (problem_.experts > 0 ? static_cast<double>(grid_.tiles_m) : 1))),
+        workers_(static_cast<double>(
+            std::min(grid_.workers, problem_.experts > 0 ? grid_.patches : grid_.workers))),
         residents_(g_.blocks_per_sm == 2 && grid_.workers > capacity_ ? 2 : 1) {}
 
   Prediction run() {
     const auto patches = static_cast<double>(grid_.patches);
     p_.waves = grid_.shared_patches > 0 ? patches / workers_ * std::ceil(workers_ / capacity_)
                                         : std::ceil(patches / capacity_);
+    if (problem_.experts > 0) p_.waves = std::max(1.0, patches / capacity_ + 0.5);  // the routing decides
     const double main_us = main_loop();
     p_.prologue_us = g_.blocks_per_sm == 2 ? c_.shared_launch_us : c_.launch_us;
+    // A block that takes a single tile leaves its successor an empty ring.
+    if (gemm::takes_one_tile(t_)) p_.prologue_us *= 1 + (p_.waves - 1) / residents_;
+    if (problem_.experts > 0) p_.prologue_us += c_.table_us;
     reduction();
     epilogue();
     p_.time_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
@@ -72,15 +94,15 @@ class Estimator {
     const bool may_double = g_.blocks_per_sm == 2 && residents_ == 1 && blocks > sms / 2;
     const double busiest_steps = steps * (1 + (may_double ? c_.doubling * blocks / sms : 0));
 
-    const double mmas = g_.blocks * g_.sharers * t_.depth / 16.0;
-    p_.tensor_us = busiest_steps * mmas * t_.cols / 2 / setting_.mhz;
-    p_.fill = flops(problem_) / (steps * mmas * t_.cols / 2 * kFlopPerClock * sms);
-    const double smem_clocks =
-        std::max(mmas * (2048 + 32 * t_.cols) / kSmemBytesPerClock, g_.stage_bytes / c_.ingress_rate);
+    const double mmas = g_.blocks * g_.sharers * g_.slabs * 4.0;
+    p_.tensor_us = busiest_steps * mmas * t_.cols / 2 / setting_.mhz * type_cost() * busy_share();
+    p_.fill = setting_.work / (steps * mmas * t_.cols / 2 * kFlopPerClock * sms);
+    const double smem_clocks = std::max(mmas * (2048 * g_.splits + 32 * t_.cols) / kSmemBytesPerClock,
+                                        g_.stage_bytes / c_.ingress_rate);
     p_.smem_us = busiest_steps * smem_clocks / setting_.mhz;
     p_.l2_us = l2(busiest_steps);
     const double trip_us = c_.trip_us + (g_.multicast > 1 ? c_.multicast_us : 0);
-    p_.latency_us = steps / residents_ * std::max(trip_us / (t_.stages - 1.5), c_.step_clocks / setting_.mhz);
+    p_.latency_us = steps / residents_ * std::max(trip_us / (t_.stages - 1.5), step_clocks() / setting_.mhz);
     p_.hbm_us = hbm();
 
     const std::array<std::pair<double, std::string_view>, 5> terms{{{p_.tensor_us, "tensor"},
@@ -94,13 +116,39 @@ class Estimator {
     return std::pow(sum, 1 / c_.overlap);
   }
 
+  // What the ordinary cores do for each sum and slab: an addition, or with block scales a multiplication too,
+  // and their share of the products of scales.
+  [[nodiscard]] double promotion_operations() const {
+    if (setting_.operands.scaled != gemm::Scaled::block) return setting_.operands.promoted ? 1 : 0;
+    const double sums_sharing = t_.swapped ? (g_.scale_grain > 8 ? 2 : 1) : g_.scale_grain / 4.0;
+    return 2 + 1 / sums_sharing + (problem_.dtype == DType::int8 ? 1 : 0);
+  }
+
+  [[nodiscard]] double type_cost() const {
+    if (!is_scaled(problem_)) return 1;
+    return (problem_.dtype == DType::int8 ? c_.int8_cost : c_.fp8_cost) +
+           c_.promotion_cost * promotion_operations() + c_.split_cost * (g_.splits - 1);
+  }
+
+  [[nodiscard]] double busy_share() const {
+    if (problem_.experts == 0 || t_.swapped || g_.blocks > 1 || g_.sharers == 1) return 1;
+    const auto busy = static_cast<double>(gemm::tiles_along_m(problem_, gemm::kMmaRows));
+    const auto all = static_cast<double>(grid_.patches_m * t_.cluster_m * g_.sharers);
+    return std::lerp(1.0, busy / all, std::min(1.0, c_.idle_saving));
+  }
+
+  [[nodiscard]] double step_clocks() const {
+    if (!setting_.operands.promoted) return c_.step_clocks;
+    return g_.slabs *
+           (g_.blocks * g_.splits * c_.unit_clocks + g_.sums * promotion_operations() * c_.sum_clocks);
+  }
+
   [[nodiscard]] double l2(double busiest_steps) const {
     const auto straddling = [&](bool major_mn, int extent) {
       return major_mn && extent % 64 != 0 ? 1 + c_.unaligned_cost : 1;
     };
-    const double real_rows = std::min(1.0, static_cast<double>(problem_.m) / g_.tile_m);
-    const double a_bytes =
-        g_.a_bytes * real_rows / t_.cluster_n * straddling(setting_.operands.a_major_m, g_.tile_m);
+    const double a_bytes = g_.a_bytes * real_rows_ / g_.tile_m / t_.cluster_n *
+                           straddling(setting_.operands.a_major_m, g_.tile_m);
     const double b_bytes =
         1.0 * g_.b_bytes / t_.cluster_m * straddling(setting_.operands.b_major_n, g_.tile_n);
     // Neighbouring SMs that ask for one line at about the same time share one read of the L2.
@@ -126,12 +174,14 @@ class Estimator {
   }
 
   [[nodiscard]] double hbm() const {
-    const double b_bytes = 2.0 * static_cast<double>(problem_.n * problem_.k);
+    const double b_bytes = weight_bytes(problem_);
     const bool b_stays =
         b_bytes <= static_cast<double>(setting_.task.device.l2_bytes) / 2;  // each half has a copy
-    const double rereads = b_stays ? 0 : std::ceil(static_cast<double>(grid_.patches_m) / band_rows_) - 1;
-    const double bytes = setting_.bytes + static_cast<double>(problem_.batch) * b_bytes * rereads;
-    return bytes * (1 + c_.page_bytes / (2 * t_.depth)) / setting_.ceilings.hbm_gb_per_s / 1e3;
+    const double rereads =
+        b_stays ? 0 : std::ceil(static_cast<double>(grid_.patches_m) / matrices_ / band_rows_ - 1e-9) - 1;
+    const double bytes = setting_.bytes + static_cast<double>(problem_.batch) * matrices_ * b_bytes * rereads;
+    return bytes * (1 + c_.page_bytes / (gemm::kSlabRowBytes * g_.slabs)) / setting_.ceilings.hbm_gb_per_s /
+           1e3;
   }
 
   void reduction() {
@@ -146,8 +196,7 @@ class Estimator {
   }
 
   void epilogue() {
-    const double bytes = static_cast<double>(std::min<i64>(g_.tile_m, problem_.m)) * g_.out_n *
-                         size_bytes(setting_.operands.output) / t_.cluster_k;
+    const double bytes = real_rows_ * g_.out_n * size_bytes(setting_.operands.output) / t_.cluster_k;
     const double store_clocks =
         bytes / (t_.store == Store::direct ? c_.direct_store_rate : c_.staged_store_rate);
     const double exposed = 1 - (t_.store == Store::direct ? 0 : 1.0 * g_.held_chunks / g_.chunks);
@@ -163,7 +212,9 @@ class Estimator {
   gemm::Geometry g_;
   int capacity_;
   gemm::Grid grid_;
+  double matrices_;  // of B in use, for each of the batch
   double band_rows_;
+  double real_rows_;  // of A in a tile
   double workers_;
   int residents_;  // blocks that share an SM by design
   Prediction p_;

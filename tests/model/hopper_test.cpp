@@ -5,6 +5,7 @@
 
 #include "base/files.hpp"
 #include "gemm/candidates.hpp"
+#include "gemm/covering.hpp"
 #include "gemm/fit.hpp"
 #include "model/recorded_sweep.hpp"
 #include "support/folders.hpp"
@@ -32,7 +33,24 @@ TEST(HopperModel, MeetsItsTargetsOnShapesThatItWasNotFittedOn) {
   EXPECT_LE(found.time_error, 0.08);
 }
 
+TEST(HopperModel, RanksEightBitAndGroupedProductsThatItWasNotFittedOn) {
+  const std::vector<Sample> samples = read_sweep(test::fixtures_folder() / "sweep-scaled-held-out.jsonl");
+  ASSERT_GE(samples.size(), 25);
+  const Accuracy found = accuracy(samples, predictor_for(h200()));
+  EXPECT_GE(found.first_pick, 0.94);
+  EXPECT_GE(found.top_eight, 0.99);
+  EXPECT_LE(found.time_error, 0.12);
+}
+
+TEST(HopperModel, PrefersPersistentBlocksOverManyWavesOfSingleTiles) {
+  const gemm::Task task{{.m = 8192, .n = 8192, .k = 4096, .dtype = DType::e4m3},
+                        device_like(datasheet("h200"))};
+  EXPECT_FALSE(gemm::takes_one_tile(rank(gemm::covering_configs(task), task, h200()).at(0).config.tiling));
+}
+
 TEST(HopperModel, NamesTheBound) {
+  EXPECT_EQ(best_for({.m = 64, .n = 4096, .k = 4096, .experts = 64}).bound, "HBM");
+  EXPECT_EQ(best_for({.m = 8192, .n = 8192, .k = 8192, .dtype = DType::e4m3}).bound, "tensor");
   EXPECT_EQ(best_for({.m = 1, .n = 8192, .k = 8192}).bound, "HBM");
   EXPECT_EQ(best_for({.m = 8192, .n = 8192, .k = 8192}).bound, "tensor");
 }
