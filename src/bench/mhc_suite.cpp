@@ -16,10 +16,8 @@ namespace warpwright::bench {
 
 const char* const kMhcMethod =
     "mHC times are the median of 9 calls, each from a cold L2, and count the time in which a kernel or "
-    "memset of "
-    "the call was running (CUPTI). Each config is the tuned one, checked against float64 first. The floor is "
-    "the "
-    "least traffic of the streams at the rate of a 512 MiB copy on the same card.";
+    "memset of the call was running (CUPTI). Each config is the tuned one, checked against float64 first. "
+    "The floor is the least traffic of the streams at the best rate of a 512 MiB copy on the same card.";
 
 namespace {
 
@@ -57,11 +55,16 @@ double copy_rate(Stream stream) {
     gpu::check(gpu::driver().cuMemcpyAsync(start + kCopyBytes, start, kCopyBytes, stream), "copying memory");
   };
   copy();  // so that the first event is queued behind work, too
-  const gpu::Event first = gpu::record_event(stream);
-  for (int i = 0; i < kSamples; ++i) copy();
-  const gpu::Event last = gpu::record_event(stream);
+  std::array<gpu::Event, kSamples + 1> marks;
+  for (gpu::Event& mark : marks) {
+    mark = gpu::record_event(stream);
+    copy();
+  }
   gpu::synchronize(stream);
-  return kSamples * static_cast<double>(buffer.bytes()) / gpu::elapsed_us(first, last);
+  double least_us = gpu::elapsed_us(marks[0], marks[1]);
+  for (int i = 1; i < kSamples; ++i)
+    least_us = std::min(least_us, gpu::elapsed_us(marks.at(i), marks.at(i + 1)));
+  return static_cast<double>(buffer.bytes()) / least_us;
 }
 
 MhcRow blank_row(const MhcProblem& problem, std::string_view operation) {

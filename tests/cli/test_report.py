@@ -67,6 +67,16 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.parametrize("suite", ["mhc", "fp8"])
+def test_the_other_suites_runs_open_whole(cli, tmp_path, suite):
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures" / f"run-v1-{suite}", tmp_path / "copy")
+    rows = [row for file in (run / "results").iterdir() for row in json.loads(file.read_text())[suite]]
+    assert cli("report", run).stderr == ""
+    times = sorted(float(row["p50_us"]) for row in read_csv(run / f"{suite}.csv") if row["p50_us"])
+    assert len(times) >= 12
+    assert times == pytest.approx(sorted(row["p50_us"] for row in rows if "p50_us" in row), rel=1e-3)
+
+
 def test_the_example_opens_whole(cli, run):
     done = cli("report", "copy", "--json")
     answer = json.loads(done.stdout)
