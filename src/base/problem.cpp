@@ -295,8 +295,8 @@ std::optional<std::string> why_no_tensor_core_takes(const GemmProblem& problem) 
 GemmProblem canonical(GemmProblem problem) {
   const DType output = output_type(problem);
   if (problem.b_dtype == problem.dtype) problem.b_dtype.reset();
-  problem.out_dtype.reset();
-  if (output != output_type(problem)) problem.out_dtype = output;
+  problem.out_dtype = output;
+  if (output == output_type({.dtype = problem.dtype})) problem.out_dtype.reset();
   problem.a = canonical_strides(storage_a(problem));
   problem.b = canonical_strides(storage_b(problem));
   problem.c = problem.addend ? canonical_strides(storage_c(problem)) : Strides{};
