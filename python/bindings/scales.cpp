@@ -15,8 +15,6 @@ namespace {
 
 using Shape = std::initializer_list<std::int64_t>;
 
-std::int64_t blocks_in(std::int64_t size) { return (size + kScaleBlock - 1) / kScaleBlock; }
-
 bool is_single(Sizes shape) {
   return std::ranges::all_of(shape, [](std::int64_t size) { return size == 1; });
 }
@@ -60,8 +58,8 @@ std::optional<ProductScales> read_scales(const GemmProblem& problem, Sizes x_sha
                                          const TensorView& weight_scale) {
   const Sizes rows = x_shape.first(x_shape.size() - 1);
   const Sizes experts(&problem.experts, problem.experts > 0 ? 1 : 0);
-  const std::int64_t n_blocks = blocks_in(problem.n);
-  const std::int64_t k_blocks = blocks_in(problem.k);
+  const std::int64_t n_blocks = scale_blocks(problem.n);
+  const std::int64_t k_blocks = scale_blocks(problem.k);
   const auto x_has = [&](std::int64_t columns) {
     return has_shape(x_scale, rows, {columns}) || has_shape(x_scale, {}, {problem.m, columns}) ||
            (problem.m == 1 && columns == 1 && is_single(x_scale.shape));

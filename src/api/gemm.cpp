@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "api/workspace.hpp"
 #include "base/files.hpp"
 #include "base/log.hpp"
 #include "base/problem.hpp"
@@ -152,13 +153,7 @@ void GemmPlan::launch(const GemmArguments& arguments, Workspace workspace, Strea
     return;
   }
   const Runner& runner = state_->runner_for(arguments);
-  if (const std::size_t needed = runner.workspace_bytes();
-      needed > 0 && (workspace.bytes < needed || workspace.data == nullptr ||
-                     std::bit_cast<std::uintptr_t>(workspace.data) % 256 != 0)) {
-    throw std::invalid_argument(
-        fmt::format("the launch needs {} bytes of workspace aligned to 256, and got {} at {}", needed,
-                    workspace.bytes, workspace.data));
-  }
+  require_workspace(workspace, runner.workspace_bytes(), [] { return "the launch"; });
   runner.launch(arguments, workspace.data, stream);
   const bool diverted = &runner != state_->runner.get() && tune::may_use_native(task.options);
   tune::count_launch(state_->choice.origin, state_->choice.fallback || diverted);

@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <bit>
-
+#include "api/workspace.hpp"
 #include "base/files.hpp"
 #include "base/log.hpp"
 #include "gpu/driver.hpp"
@@ -61,12 +60,7 @@ std::size_t MhcPlan::saved_bytes() const { return mhc::bytes(state_->problem, mh
 
 void MhcPlan::launch(const MhcArguments& arguments, Workspace workspace, Stream stream) const {
   mhc::validate(state_->problem, arguments);
-  const auto address = std::bit_cast<std::uintptr_t>(workspace.data);
-  if (workspace_bytes() > 0 && (workspace.bytes < workspace_bytes() || address == 0 || address % 256 != 0)) {
-    throw std::invalid_argument(fmt::format("{} needs {} bytes of workspace aligned to 256, and got {} at {}",
-                                            mhc::describe(state_->problem), workspace_bytes(),
-                                            workspace.bytes, workspace.data));
-  }
+  require_workspace(workspace, workspace_bytes(), [&] { return mhc::describe(state_->problem); });
   const gpu::DeviceScope scope(state_->device);
   state_->runner.launch(arguments, workspace.data, stream);
   if (state_->problem.tokens > 0) tune::count_launch(state_->choice.origin, false);

@@ -110,7 +110,6 @@ void validate_experts(const GemmProblem& problem) {
   }
 }
 
-std::int64_t scale_blocks(std::int64_t size) { return (size + kScaleBlock - 1) / kScaleBlock; }
 std::int64_t scale_pitch(std::int64_t count) { return (count + 3) / 4 * 4; }
 
 ScaleLayout outer_scales(Scaling scaling, const Storage& stored) {

@@ -32,6 +32,7 @@ constexpr int size_bytes(DType dtype) {
 constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
 
 constexpr std::int64_t kScaleBlock = 128;
+constexpr std::int64_t scale_blocks(std::int64_t size) { return (size + kScaleBlock - 1) / kScaleBlock; }
 
 constexpr bool a_transposed(Layout layout) { return layout == Layout::tn || layout == Layout::tt; }
 constexpr bool b_transposed(Layout layout) { return layout == Layout::nt || layout == Layout::tt; }
@@ -72,8 +73,8 @@ std::int64_t output_columns(const GemmProblem& problem);
 int part_count(const GemmProblem& problem);  // 1 for an undivided B
 std::int64_t part_width(const GemmProblem& problem, int part);
 double flops(const GemmProblem& problem);
-double least_bytes(
-    const GemmProblem& problem);  // each operand moved once, and one expert at most for each row
+// Each operand moved once, and one expert at most for each row.
+double least_bytes(const GemmProblem& problem);
 
 // Throws std::invalid_argument, naming the values, unless the sizes and strides describe a product.
 void validate(const GemmProblem& problem);

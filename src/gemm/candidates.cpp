@@ -184,18 +184,17 @@ class Generator {
 
   // Swapping gains nothing where the same tile exists unswapped.
   [[nodiscard]] bool mirrors_another(const Tiling& tiling) const {
-    return tiling.swapped && std::ranges::any_of(kCrews, [&](Crew crew) {
-             crew = within_registers(crew, false);
+    return tiling.swapped && std::ranges::any_of(kCrews, [&](const Crew& crew) {
              return crew.rows == tiling.cols && crew.pingpong == tiling.pingpong &&
-                    tiling.rows >= crew.least_cols && tiling.rows <= crew.most_cols;
+                    tiling.rows >= crew.least_cols && tiling.rows <= within_registers(crew, false).most_cols;
            });
   }
 
   [[nodiscard]] double rough_clocks(const Tiling& tiling, i64 waves) const {
     const double tile_m = tiling.swapped ? tiling.cols : tiling.rows;
     const double tile_n = tiling.swapped ? tiling.rows : tiling.cols;
-    const double readers = static_cast<double>(tiles_along_m(problem_, static_cast<i64>(tile_m))) /
-                           (problem_.experts > 0 ? busy_experts(problem_) : 1);
+    const double readers =
+        static_cast<double>(tiles_along_m(problem_, static_cast<i64>(tile_m))) / busy_experts(problem_);
     const double cold_rows = tile_n / readers;
     const double cached_rows = tile_m / tiling.cluster_n + tile_n / tiling.cluster_m - cold_rows;
     // For each two bytes of K.

@@ -49,6 +49,7 @@ Scaled scaled_of(const GemmProblem& problem) {
 
 // One size serves most models, so that they share the shipped kernels.
 int expert_slots_for(i64 experts) {
+  constexpr u64 kUsualExpertSlots = 256;
   return experts == 0 ? 0
                       : static_cast<int>(std::bit_ceil(std::clamp<u64>(experts, kUsualExpertSlots, 1 << 20)));
 }

@@ -13,8 +13,6 @@
 
 namespace warpwright::gemm {
 
-constexpr int kUsualExpertSlots = 256;
-
 struct GemmConfig {
   Tiling tiling;  // compiled in; everything below is told at launch
 

@@ -26,6 +26,7 @@ int usual_cluster_capacity(int sms, int cluster) {
 }
 
 double busy_experts(const GemmProblem& problem) {
+  if (problem.experts <= 1) return 1;
   const auto experts = static_cast<double>(problem.experts);
   return std::max(1.0, experts * (1 - std::pow(1 - 1 / experts, problem.m)));
 }

@@ -14,7 +14,7 @@ namespace warpwright::gemm {
 // 0.
 std::array<std::int64_t, 3> column_runs(const GemmProblem& problem);
 
-// How many experts get any row, if rows choose theirs at random.
+// How many experts get any row, if rows choose theirs at random. A plain product counts as one.
 double busy_experts(const GemmProblem& problem);
 
 // All of A's rows, or as many as the busiest experts are expected to get.

@@ -86,7 +86,8 @@ class NativeRunner final : public Runner {
     params_.m = static_cast<int>(problem_.m);
     params_.b_policy = config.evict_b ? ptx::kEvictFirst : ptx::kEvictNormal;
     params_.early_release = config.early_release;
-    params_.k_blocks = static_cast<int>(ceil_div<i64>(problem_.k, kScaleSpan));
+    static_assert(kScaleSpan == kScaleBlock);
+    params_.k_blocks = static_cast<int>(scale_blocks(problem_.k));
     params_.experts = static_cast<int>(problem_.experts);
     params_.group_m = Divisor(config.group_m);
     params_.patches_n = Divisor(static_cast<int>(grid.patches_n));

@@ -61,13 +61,13 @@ class Estimator {
         g_(gemm::geometry_of({t_, setting.operands})),
         capacity_(std::max(1, gemm::usual_cluster_capacity(setting.task.usable_sms(), g_.cluster))),
         grid_(gemm::grid_of(config, g_, problem_, capacity_)),
-        matrices_(problem_.experts > 0 ? gemm::busy_experts(problem_) : 1),
+        matrices_(gemm::busy_experts(problem_)),
         band_rows_(std::clamp<double>(static_cast<double>(grid_.patches_m) / matrices_, 1, config.group_m)),
         real_rows_(
             std::min<double>(g_.tile_m, static_cast<double>(problem_.m) /
                                             (problem_.experts > 0 ? static_cast<double>(grid_.tiles_m) : 1))),
-        workers_(static_cast<double>(
-            std::min(grid_.workers, problem_.experts > 0 ? grid_.patches : grid_.workers))),
+        workers_(static_cast<double>(problem_.experts > 0 ? std::min(grid_.workers, grid_.patches)
+                                                          : grid_.workers)),
         residents_(g_.blocks_per_sm == 2 && grid_.workers > capacity_ ? 2 : 1) {}
 
   Prediction run() {

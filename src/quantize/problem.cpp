@@ -56,8 +56,8 @@ Storage storage_values(const QuantizeProblem& problem) { return stored_with(prob
 
 ScaleLayout scale_layout(const QuantizeProblem& problem, const QuantizeArguments& arguments) {
   if (problem.group == ScaleGroup::tensor) return {1, 1, 1, 0, 0, 0};
-  return {problem.group == ScaleGroup::block_128x128 ? ceil_div(problem.rows, kScaleBlock) : problem.rows,
-          problem.group == ScaleGroup::row ? 1 : ceil_div(problem.columns, kScaleBlock),
+  return {problem.group == ScaleGroup::block_128x128 ? scale_blocks(problem.rows) : problem.rows,
+          problem.group == ScaleGroup::row ? 1 : scale_blocks(problem.columns),
           problem.batch,
           arguments.scale_row_stride,
           arguments.scale_k_stride,
