@@ -26,6 +26,8 @@ struct OperandFormat {
   ScaleFormat scale;
 
   [[nodiscard]] WW_SHARED bool fp8() const { return element == Element::e4m3 || element == Element::e5m2; }
+  // The scales lie among the codes: see packing.hpp.
+  [[nodiscard]] WW_SHARED bool packed() const { return bits(element) == 4; }
   [[nodiscard]] WW_SHARED bool scaled() const { return scale.depth != 0; }
   // The scales change along K, so they cannot wait until the accumulators are complete.
   [[nodiscard]] WW_SHARED bool block_scaled() const { return scale.depth > 0; }

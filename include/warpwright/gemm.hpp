@@ -37,6 +37,7 @@ struct GemmArguments {
   /// before it, and one past m as m. Rows after the last expert's give zeros.
   const std::int32_t* ends = nullptr;
   RmsNorm norm;
+  std::array<Scales, 2> part_scales;  ///< as `b_scales`, for the second and third parts of B
 };
 
 /// A decision about how to run one problem. Cheap to copy, and safe to launch from several threads.

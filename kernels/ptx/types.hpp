@@ -22,10 +22,11 @@ struct alignas(128) TensorMap {
 };
 
 // How numbers are stored.
-enum class Element : u8 { bf16, fp16, fp32, e4m3, e5m2, int8, int32 };
+enum class Element : u8 { bf16, fp16, fp32, e4m3, e5m2, int8, int32, int4, e2m1, e8m0 };
 
 WW_SHARED int bits(Element element) {
   if (element == Element::fp32 || element == Element::int32) return 32;
+  if (element == Element::int4 || element == Element::e2m1) return 4;
   return element == Element::bf16 || element == Element::fp16 ? 16 : 8;
 }
 

@@ -12,6 +12,7 @@ std::string_view name(DType dtype);
 std::string_view name(Layout layout);
 std::string_view name(Activation activation);
 std::string_view name(Scaling scaling);
+std::string_view name(PackedFormat format);
 std::string_view name(Backend backend);
 
 // Each throws std::invalid_argument, listing the names that exist.
@@ -19,6 +20,7 @@ DType parse_dtype(std::string_view text);
 Layout parse_layout(std::string_view text);
 Activation parse_activation(std::string_view text);
 Scaling parse_scaling(std::string_view text);
+PackedFormat parse_packed_format(std::string_view text);
 Backend parse_backend(std::string_view text);
 
 constexpr int size_bytes(DType dtype) {
@@ -27,7 +29,8 @@ constexpr int size_bytes(DType dtype) {
 }
 
 constexpr bool is_gated(Activation activation) {
-  return activation == Activation::swiglu || activation == Activation::geglu;
+  return activation == Activation::swiglu || activation == Activation::geglu ||
+         activation == Activation::clamped_swiglu;
 }
 
 constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }

@@ -58,6 +58,8 @@ double activate(Activation activation, double x) {
     case Activation::gelu_tanh:
     case Activation::geglu:
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::clamped_swiglu:
+      return std::min(x, 7.0) / (1 + std::exp(-1.702 * std::min(x, 7.0)));
     case Activation::silu:
     case Activation::swiglu:
       return x / (1 + std::exp(-x));
@@ -81,7 +83,8 @@ double biased_product(const GemmProblem& problem, const GemmArguments& arguments
     while (b_matrix < problem.experts && arguments.ends[b_matrix] <= row) ++b_matrix;
     if (b_matrix == problem.experts) return 0;
   }
-  double sum = problem.bias ? load_number(arguments.bias, column, output_type(problem)) : 0;
+  const std::int64_t first_bias = problem.experts > 0 ? b_matrix * problem.n : 0;
+  double sum = problem.bias ? load_number(arguments.bias, first_bias + column, output_type(problem)) : 0;
   int part = 0;
   while (column >= part_width(problem, part)) column -= part_width(problem, part++);
   const Storage a = storage_a(problem);
@@ -93,10 +96,23 @@ double biased_product(const GemmProblem& problem, const GemmArguments& arguments
   const std::int64_t b_first = index_of(b, b_matrix, 0, column, b_transposed(problem.layout));
   const std::int64_t b_step = index_of(b, 0, 1, 0, b_transposed(problem.layout));
   const void* const b_data = arguments.b.at(part);
-  const bool scaled = arguments.a_scales.data != nullptr || arguments.b_scales.data != nullptr;
-  for (std::int64_t k = 0; k < problem.k; ++k) {
+  if (is_packed(problem.packing)) {
+    const auto* packed = static_cast<const u8*>(b_data) + b_matrix * std::llround(b_matrix_bytes(problem));
+    for (std::int64_t k = 0; k < problem.k; ++k) {
+      sum += load_number(arguments.a, a_first + k, problem.dtype) *
+             packed_value(problem.packing, packed, column, k, problem.k);
+    }
+    return sum;
+  }
+  const Scales& b_scales = part == 0 ? arguments.b_scales : arguments.part_scales.at(part - 1);
+  const bool scaled = arguments.a_scales.data != nullptr || b_scales.data != nullptr;
+  std::int64_t first_k = 0;
+  std::int64_t end_k = problem.grouped_k ? 0 : problem.k;
+  for (std::int64_t group = 0; problem.grouped_k && group <= matrix; ++group)
+    first_k = std::exchange(end_k, std::clamp<std::int64_t>(arguments.ends[group], end_k, problem.k));
+  for (std::int64_t k = first_k; k < end_k; ++k) {
     const double scale = scaled ? scale_at(arguments.a_scales, problem.scaling, matrix, row, k) *
-                                      scale_at(arguments.b_scales, problem.scaling, b_matrix, scale_row, k)
+                                      scale_at(b_scales, problem.scaling, b_matrix, scale_row, k)
                                 : 1;
     sum += scale * load_number(arguments.a, a_first + k * a_step, problem.dtype) *
            load_number(b_data, b_first + k * b_step, b_dtype);
@@ -162,7 +178,8 @@ void GemmPlan::launch(const GemmArguments& given, Workspace workspace, Stream /*
     const std::int64_t column = element % d.columns;
     double value = activate(problem.activation, biased_product(problem, arguments, matrix, row, column));
     if (is_gated(problem.activation)) {
-      value *= biased_product(problem, arguments, matrix, row, column + d.columns);
+      const double up = biased_product(problem, arguments, matrix, row, column + d.columns);
+      value *= problem.activation == Activation::clamped_swiglu ? std::clamp(up, -7.0, 7.0) + 1 : up;
     }
     if (problem.addend) {
       value += arguments.beta * load_number(arguments.c, index_of(storage_c(problem), matrix, row, column),

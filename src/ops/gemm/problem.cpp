@@ -59,9 +59,11 @@ void validate_parts(const GemmProblem& problem) {
 
 void validate_types(const GemmProblem& problem) {
   const DType output = output_type(problem);
-  if (b_type(problem) != problem.dtype && !(is_fp8(problem.dtype) && is_fp8(b_type(problem)))) {
-    throw std::invalid_argument(fmt::format("A is {} and B is {}, but only e4m3 and e5m2 can be mixed",
-                                            name(problem.dtype), name(b_type(problem))));
+  const bool widens = size_bytes(problem.dtype) == 2 && b_type(problem) == DType::e4m3;
+  if (b_type(problem) != problem.dtype && !widens && !(is_fp8(problem.dtype) && is_fp8(b_type(problem)))) {
+    throw std::invalid_argument(
+        fmt::format("A is {} and B is {}, but only e4m3 and e5m2 can be mixed, or a 16-bit A with an e4m3 B",
+                    name(problem.dtype), name(b_type(problem))));
   }
   if (is_scaled(problem) && size_bytes(output) == 1) {
     throw std::invalid_argument(
@@ -71,7 +73,7 @@ void validate_types(const GemmProblem& problem) {
     throw std::invalid_argument(
         fmt::format("{0} inputs give {0} or fp32 output, not {1}", name(problem.dtype), name(output)));
   }
-  if (!is_scaled(problem) && problem.scaling != Scaling::tensor) {
+  if (!has_b_scales(problem) && problem.scaling != Scaling::tensor) {
     throw std::invalid_argument(
         fmt::format("{} scales need 8-bit inputs, not {}", name(problem.scaling), name(problem.dtype)));
   }
@@ -84,11 +86,28 @@ void validate_experts(const GemmProblem& problem) {
   if (problem.experts < 0 || problem.experts > kMaxSize) {
     throw std::invalid_argument(fmt::format("experts is {}, not from 0 to {}", problem.experts, kMaxSize));
   }
-  if (problem.experts > 0 && (a_transposed(problem.layout) || problem.batch != 1 || problem.bias ||
-                              problem.addend || part_count(problem) > 1)) {
+  if (problem.experts > 0 &&
+      (a_transposed(problem.layout) || problem.batch != 1 || problem.addend || part_count(problem) > 1)) {
+    throw std::invalid_argument(fmt::format(
+        "experts need layout nt or nn, a batch of 1, and no addend or parts, unlike {}", describe(problem)));
+  }
+  if (problem.grouped_k &&
+      (problem.layout != Layout::tn || size_bytes(b_type(problem)) != 2 || is_gated(problem.activation))) {
     throw std::invalid_argument(
-        fmt::format("experts need layout nt or nn, a batch of 1, and no bias, addend or parts, unlike {}",
-                    describe(problem)));
+        fmt::format("a grouped K needs layout tn, 16 bits and no gate, unlike {}", describe(problem)));
+  }
+}
+
+void validate_packing(const GemmProblem& problem) {
+  if (!is_packed(problem.packing)) return;
+  validate(problem.packing);
+  if (size_bytes(problem.dtype) != 2 || b_type(problem) != problem.dtype || problem.b != Strides{}) {
+    throw std::invalid_argument(fmt::format(
+        "a packed B needs a 16-bit A, and has no type or strides of its own, unlike {}", describe(problem)));
+  }
+  if (is_gated(problem.activation) && part_count(problem) == 1 && problem.n / 2 % kStripRows != 0) {
+    throw std::invalid_argument(fmt::format("{} of one packed B needs n to be a multiple of {}, not {}",
+                                            name(problem.activation), 2 * kStripRows, problem.n));
   }
 }
 
@@ -105,9 +124,10 @@ void validate_norm(const GemmProblem& problem) {
 // The products of a decode step, for which such kernels ship.
 bool gains_by_early_loads(const GemmProblem& problem) {
   constexpr std::int64_t kMostRows = 64;
-  return problem.m <= kMostRows && size_bytes(problem.dtype) == 2 && output_type(problem) == problem.dtype &&
-         problem.layout == Layout::nt && problem.experts == 0 &&
-         (problem.activation == Activation::none || is_gated(problem.activation));
+  if (size_bytes(problem.dtype) != 2 || output_type(problem) != problem.dtype || problem.layout != Layout::nt)
+    return false;
+  if (problem.experts > 0) return problem.m <= 4 * kMostRows && problem.activation == Activation::none;
+  return problem.m <= kMostRows && (problem.activation == Activation::none || is_gated(problem.activation));
 }
 
 Strides canonical_strides(const Storage& stored) {
@@ -128,11 +148,13 @@ std::string describe_strides(char operand, const Strides& strides) {
 }  // namespace
 
 Storage storage_a(const GemmProblem& problem) {
+  if (problem.grouped_k) return resolve_strides(problem.k, problem.m, 1, {problem.a.row, 0});
   return a_transposed(problem.layout) ? resolve_strides(problem.k, problem.m, problem.batch, problem.a)
                                       : resolve_strides(problem.m, problem.k, problem.batch, problem.a);
 }
 
 Storage storage_b(const GemmProblem& problem) {
+  if (problem.grouped_k) return resolve_strides(problem.k, problem.n, 1, {problem.b.row, 0});
   const std::int64_t matrices = problem.experts > 0 ? problem.experts : problem.batch;
   return b_transposed(problem.layout) ? resolve_strides(problem.n, problem.k, matrices, problem.b)
                                       : resolve_strides(problem.k, problem.n, matrices, problem.b);
@@ -190,8 +212,15 @@ std::int64_t part_width(const GemmProblem& problem, int part) {
 }
 
 double flops(const GemmProblem& problem) {
-  return 2.0 * static_cast<double>(problem.batch) * static_cast<double>(problem.m * problem.n) *
+  const std::int64_t products = problem.grouped_k ? std::min<std::int64_t>(problem.batch, 1) : problem.batch;
+  return 2.0 * static_cast<double>(products) * static_cast<double>(problem.m * problem.n) *
          static_cast<double>(problem.k);
+}
+
+double b_matrix_bytes(const GemmProblem& problem) {
+  const OperandFormat format = b_format(problem);
+  if (format.packed()) return static_cast<double>(PackedLayout{format}.matrix_bytes(problem.n, problem.k));
+  return static_cast<double>(problem.n * problem.k) * bits(format.element) / 8;
 }
 
 double least_bytes(const GemmProblem& problem) {
@@ -204,7 +233,8 @@ double least_bytes(const GemmProblem& problem) {
       bytes(storage_d(problem), output) + (problem.addend ? bytes(storage_c(problem), output) : 0);
   Storage b = storage_b(problem);
   if (problem.experts > 0) b.batch = std::min(problem.experts, problem.m);
-  return bytes(storage_a(problem), a_format(problem).element) + bytes(b, b_format(problem).element) + outputs;
+  return bytes(storage_a(problem), a_format(problem).element) + outputs +
+         b_matrix_bytes(problem) * static_cast<double>(b.batch_stride == 0 ? 1 : b.batch);
 }
 
 void validate(const GemmProblem& problem) {
@@ -220,6 +250,7 @@ void validate(const GemmProblem& problem) {
   }
   validate_parts(problem);
   validate_experts(problem);
+  validate_packing(problem);
   validate_norm(problem);
   validate_strides('A', problem.a);
   validate_strides('B', problem.b);
@@ -253,16 +284,18 @@ void validate(const PlanOptions& options) {
 }
 
 std::optional<std::string> why_no_tensor_core_takes(const GemmProblem& problem) {
-  if (!is_scaled(problem) || flops(problem) == 0) return std::nullopt;
-  if (problem.layout != Layout::nt || part_count(problem) > 1) {
+  if (!b_format(problem).scaled() || flops(problem) == 0) return std::nullopt;
+  if (problem.layout != Layout::nt) {
     return fmt::format(
-        "8-bit tensor cores need A stored as {}x{} and one B stored as {}x{} (layout nt), not {}", problem.m,
-        problem.k, problem.n, problem.k, describe(problem));
+        "8-bit and 4-bit products need A stored as {}x{} and B stored as {}x{} (layout nt), not {}",
+        problem.m, problem.k, problem.n, problem.k, describe(problem));
   }
+  if (is_packed(problem.packing)) return std::nullopt;
   for (const auto& [operand, stored] :
        {std::pair('A', storage_a(problem)), std::pair('B', storage_b(problem))}) {
-    if ((stored.rows > 1 && stored.row_stride % 16 != 0) ||
-        (stored.batch > 1 && stored.batch_stride % 16 != 0)) {
+    const int unit = operand == 'A' && is_widened(problem) ? 8 : 16;
+    if ((stored.rows > 1 && stored.row_stride % unit != 0) ||
+        (stored.batch > 1 && stored.batch_stride % unit != 0)) {
       return fmt::format(
           "8-bit tensor cores need rows that start on multiples of 16 bytes, unlike {}'s in {}", operand,
           describe(problem));
@@ -280,6 +313,7 @@ GemmProblem canonical(GemmProblem problem) {
   if (problem.b_dtype == problem.dtype) problem.b_dtype.reset();
   problem.out_dtype = output;
   if (output == output_type({.dtype = problem.dtype})) problem.out_dtype.reset();
+  problem.packing = canonical(problem.packing);
   problem.constant_b = problem.constant_b && gains_by_early_loads(problem);
   problem.a = canonical_strides(storage_a(problem));
   problem.b = canonical_strides(storage_b(problem));
@@ -293,10 +327,12 @@ std::string describe(const GemmProblem& problem) {
   text += fmt::format("{}x{}x{} {} {}", problem.m, problem.n, problem.k, name(problem.layout),
                       name(problem.dtype));
   if (problem.b_dtype) text += fmt::format("*{}", name(*problem.b_dtype));
+  if (is_packed(problem.packing)) text += fmt::format("*{}", describe(problem.packing));
   if (problem.out_dtype) text += fmt::format("->{}", name(*problem.out_dtype));
   if (problem.scaling != Scaling::tensor) text += fmt::format(" {}-scaled", name(problem.scaling));
   if (problem.fast_accumulation) text += " fast";
   if (problem.experts > 0) text += fmt::format(" experts={}", problem.experts);
+  if (problem.grouped_k) text += " grouped-K";
   if (problem.norm) text += " norm";
   if (problem.constant_b) text += " constant-B";
   if (problem.bias) text += " bias";

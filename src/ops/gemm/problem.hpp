@@ -6,6 +6,7 @@
 #include <string>
 
 #include "ops/operand.hpp"
+#include "ops/packing.hpp"
 
 namespace warpwright {
 
@@ -23,7 +24,8 @@ Storage storage_d(const GemmProblem& problem);
 
 constexpr DType b_type(const GemmProblem& problem) { return problem.b_dtype.value_or(problem.dtype); }
 
-// What dtype, b_dtype and scaling mean. Other code reads those members only to check, name or store them.
+// What dtype, b_dtype, scaling and packing mean. Other code reads those members only to check, name or store
+// them.
 constexpr OperandFormat input_format(DType dtype, Scaling scaling, ScaleFormat of_blocks) {
   const Element element = element_of(dtype);
   if (bits(element) > 8) return {element};
@@ -34,9 +36,16 @@ constexpr OperandFormat a_format(const GemmProblem& problem) {
   return input_format(problem.dtype, problem.scaling, kRowBlockScales);
 }
 constexpr OperandFormat b_format(const GemmProblem& problem) {
+  if (is_packed(problem.packing)) return packed_format(problem.packing);
   return input_format(b_type(problem), problem.scaling, kSquareBlockScales);
 }
 constexpr bool is_scaled(const GemmProblem& problem) { return a_format(problem).scaled(); }
+// B is narrower than A, and is widened on its way to the tensor cores.
+constexpr bool is_widened(const GemmProblem& problem) {
+  return b_format(problem).scaled() && !is_scaled(problem);
+}
+// The launch is given scales for B.
+constexpr bool has_b_scales(const GemmProblem& problem) { return size_bytes(b_type(problem)) == 1; }
 
 ScaleLayout usual_a_scales(const GemmProblem& problem);
 ScaleLayout usual_b_scales(const GemmProblem& problem);
@@ -52,6 +61,8 @@ std::int64_t output_columns(const GemmProblem& problem);
 int part_count(const GemmProblem& problem);  // 1 for an undivided B
 std::int64_t part_width(const GemmProblem& problem, int part);
 double flops(const GemmProblem& problem);
+// Of one matrix of B, with any scales that lie in it.
+double b_matrix_bytes(const GemmProblem& problem);
 // Each operand moved once, and one expert at most for each row.
 double least_bytes(const GemmProblem& problem);
 

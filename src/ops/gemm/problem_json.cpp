@@ -38,6 +38,12 @@ Json problem_to_json(const GemmProblem& problem) {
   if (problem.norm) json["norm"] = true;
   if (problem.constant_b) json["constant_b"] = true;
   if (problem.experts > 0) json["experts"] = problem.experts;
+  if (problem.grouped_k) json["grouped_k"] = true;
+  if (is_packed(problem.packing)) json["packing"] = name(problem.packing.format);
+  if (problem.packing.format == PackedFormat::int4) {
+    json["group"] = problem.packing.group;
+    json["scale_dtype"] = name(problem.packing.scale_dtype);
+  }
   for (const auto& [operand, member] : kOperands) {
     const Strides& strides = problem.*member;
     if (strides.row) json[std::string("ld") + operand] = *strides.row;
@@ -62,6 +68,10 @@ GemmProblem problem_from_json(const Json& json) {
   problem.norm = json.value("norm", false);
   problem.constant_b = json.value("constant_b", false);
   if (json.contains("experts")) problem.experts = whole(json, "experts");
+  problem.grouped_k = json.value("grouped_k", false);
+  problem.packing.format = parse_packed_format(json.value("packing", "none"));
+  if (json.contains("group")) problem.packing.group = whole(json, "group");
+  problem.packing.scale_dtype = parse_dtype(json.value("scale_dtype", "bf16"));
   for (const auto& [operand, member] : kOperands) {
     const std::string row = std::string("ld") + operand;
     const std::string batch = std::string("batch_stride_") + operand;
