@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from warpwright._checkpoints.formats import Format, Mxfp4, Stored
 from warpwright._checkpoints.products import Weight, product
+from warpwright._checkpoints.served import ServedExperts, ServedLinear
 from warpwright._compat import KeepsBufferTypes
 
 Gate = Callable[[Tensor], Tensor]  # a family's own activation, of gate and up together
@@ -40,6 +41,10 @@ class QuantizedLinear(Quantized, nn.Linear):  # PEFT adapts only what is an `nn.
         stored = dict(self.named_buffers(recurse=False, remove_duplicate=False))
         return {"": Weight(self.format, stored, self.out_features, self.in_features)}
 
+    def served(self) -> ServedLinear | None:
+        """None if PyTorch multiplies it. Its members stay the same objects until the layer is moved or loaded."""
+        return None
+
     def forward(self, input: Tensor) -> Tensor:
         return product(input, self.weights()[""], self.bias)
 
@@ -53,6 +58,10 @@ class Experts(nn.Module):
     def __init__(self, count: int, gate: Gate) -> None:
         super().__init__()
         self.num_experts, self.gate = count, gate
+
+    def served(self) -> ServedExperts | None:
+        """None if they run one by one. Its members stay the same objects until they are moved or loaded."""
+        return None
 
     @abstractmethod
     def run_expert(self, index: int, x: Tensor) -> Tensor: ...
