@@ -38,6 +38,7 @@ if(WARPWRIGHT_TESTS)
   nanobind_add_module(host_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN host
                       bindings/gemm.cpp bindings/program.cpp
                       bindings/quantize.cpp
+                      bindings/pack.cpp ../tests/python/host_pack.cpp
                       bindings/scales.cpp bindings/tensor.cpp bindings/without_gil.cpp
                       ../src/ops/gemm/problem.cpp ../src/ops/gemm/problem_json.cpp
                       ../src/ops/quantize/problem.cpp

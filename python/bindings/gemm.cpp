@@ -24,6 +24,17 @@ nb::object linear(nb::handle x, const nb::tuple& weights, nb::handle bias, nb::h
   return fits ? product.run(backend, settings) : nb::none();
 }
 
+nb::object narrow_linear(nb::handle x, const nb::tuple& weights, const nb::tuple& scales, nb::handle bias,
+                         nb::handle residual, std::string_view format, const nb::tuple& widths,
+                         std::string_view activation, std::string_view backend, const Settings& settings) {
+  Product product;
+  const bool fits =
+      product.set_a(x, false, false) && product.set_narrow_weights(weights, scales, format, widths) &&
+      product.set_activation(parse_activation(activation)) && (bias.is_none() || product.set_bias(bias)) &&
+      (residual.is_none() || product.set_residual(residual)) && product.has_aligned_epilogue();
+  return fits ? product.run(backend, settings) : nb::none();
+}
+
 nb::object linear_backward(nb::handle grad, nb::handle x, const nb::list& weights,
                            std::vector<WeightLayout> layouts, const std::vector<bool>& wanted,
                            std::string_view backend, const Settings& settings, bool tf32) {
@@ -69,6 +80,8 @@ void bind_gemm(nb::module_& module) {
   using namespace nb::literals;
   module.def("linear", linear, "x"_a, "weights"_a, "bias"_a.none(), "residual"_a.none(), "activation"_a,
              "backend"_a, "settings"_a, "tf32"_a);
+  module.def("narrow_linear", narrow_linear, "x"_a, "weights"_a, "scales"_a, "bias"_a.none(),
+             "residual"_a.none(), "format"_a, "widths"_a, "activation"_a, "backend"_a, "settings"_a);
   module.def("linear_backward", linear_backward, "grad"_a, "x"_a.none(), "weights"_a, "layouts"_a, "wanted"_a,
              "backend"_a, "settings"_a, "tf32"_a);
   module.def("matmul", matmul, "a"_a, "b"_a.none(), "out"_a.none(), "backend"_a, "settings"_a, "tf32"_a);

@@ -10,6 +10,7 @@
 #include "gpu/device.hpp"
 #include "matrices.hpp"
 #include "ops/gemm/problem.hpp"
+#include "packing.hpp"
 #include "plan_cache.hpp"
 #include "scales.hpp"
 #include "tensor.hpp"
@@ -105,6 +106,44 @@ class Product {
     problem_.b = *b_strides;
     arguments_.b[0] = b->data;
     return true;
+  }
+
+  // B, as parts of those widths that are widened to A's 16 bits. They are packed if they come with no scales,
+  // and `format` names the packing. Otherwise they are e4m3, and it names the scaling.
+  bool set_narrow_weights(const nanobind::tuple& weights, const nanobind::tuple& scales,
+                          std::string_view format, const nanobind::tuple& widths) {
+    const std::size_t count = weights.size();
+    if (count == 0 || count > problem_.parts.size() || widths.size() != count) return false;
+    if (size_bytes(problem_.dtype) != 2 || (!scales.empty() && scales.size() != count)) return false;
+    const auto a_strides = aligned_rows(a_, *as_matrices(a_.shape, a_.strides, row_axes_));
+    if (!a_strides) return false;
+    problem_.a = *a_strides;
+    problem_.layout = Layout::nt;
+    if (scales.empty()) {
+      problem_.packing = parse_packing(format);
+    } else {
+      problem_.b_dtype = DType::e4m3;
+      problem_.scaling = parse_scaling(format);
+    }
+    for (std::size_t part = 0; part < count; ++part) {
+      const auto weight = try_view(weights[part]);
+      const auto width = nanobind::cast<std::int64_t>(widths[part]);
+      if (!weight || weight->device != a_.device || weight->shape.size() != 2) return false;
+      const bool fits = scales.empty() ? is_packed(problem_.packing) &&
+                                             holds_packed(*weight, problem_.packing, width, problem_.k)
+                                       : set_fp8_part(part, *weight, width, scales[part]);
+      if (!fits || (count > 1 && width == 0)) return false;
+      if (count > 1) problem_.parts.at(part) = width;
+      problem_.n += width;
+      arguments_.b.at(part) = weight->data;
+    }
+    return true;
+  }
+
+  // Our kernels need this of the bias and the residual, and for narrow weights there are no others.
+  [[nodiscard]] bool has_aligned_epilogue() const {
+    const auto address = [](const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
+    return (address(arguments_.bias) | address(arguments_.c)) % 16 == 0;
   }
 
   [[nodiscard]] bool is_scaled() const { return warpwright::is_scaled(problem_); }
@@ -230,6 +269,22 @@ class Product {
     problem_.parts.at(part) = rows.size;
     problem_.n += rows.size;
     arguments_.b.at(part) = weight->data;
+    return true;
+  }
+
+  // The weight is contiguous, and the scales are a matrix with a value for each of the scaling's blocks.
+  bool set_fp8_part(std::size_t part, const TensorView& weight, std::int64_t width, nanobind::handle tensor) {
+    const auto scales = try_view(tensor);
+    const ScaleFormat format = b_format(problem_).scale;
+    if (weight.dtype != DType::e4m3 || !std::ranges::equal(weight.shape, std::array{width, problem_.k}))
+      return false;
+    if (aligned_rows(weight, *as_matrices(weight.shape, weight.strides, 1)) != Strides{}) return false;
+    if (!scales || scales->dtype != DType::fp32 || scales->device != a_.device) return false;
+    const std::array blocks{scale_blocks(width, format.rows), scale_blocks(problem_.k, format.depth)};
+    if (!std::ranges::equal(scales->shape, blocks)) return false;
+    const auto stride = [&](int axis) { return blocks.at(axis) > 1 ? scales->strides[axis] : 0; };
+    (part == 0 ? arguments_.b_scales : arguments_.part_scales.at(part - 1)) = {
+        static_cast<const float*>(scales->data), stride(0), stride(1)};
     return true;
   }
 

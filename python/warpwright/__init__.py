@@ -11,6 +11,7 @@ from warpwright._ops.linear import linear
 from warpwright._ops.matmul import matmul
 from warpwright._ops.quantize import quantize
 from warpwright._ops.scaled_linear import scaled_linear
+from warpwright._packed import pack
 from warpwright._settings import options, tuning
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "mfu",
     "mhc",
     "options",
+    "pack",
     "quantize",
     "restore",
     "scaled_linear",

@@ -1,13 +1,13 @@
 """Argument checks that the calls share. Each raises ValueError and names the values."""
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from warpwright._activations import ACTIVATIONS
+from warpwright._activations import ACTIVATIONS, output_width
 from warpwright._compat import in_transform
 
 BACKENDS = ("auto", "native", "cublaslt")
@@ -15,6 +15,7 @@ DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
 BYTE_TYPES = (*FP8_TYPES, torch.int8)
 DEVICE_TYPE = "cuda"
+_MAX_WEIGHTS = 3
 _NO_TRANSFORMS = "warpwright does not support torch.func or forward-mode derivatives"
 
 
@@ -79,6 +80,30 @@ def check_alike(tensors: dict[str, Tensor]) -> None:
 def check_depth(x: Tensor, weight_shape: tuple[int, ...]) -> None:
     if x.dim() == 0 or len(weight_shape) != 2 or weight_shape[1] != x.shape[-1]:
         raise ValueError(f"x of shape {tuple(x.shape)} does not fit a weight of shape {tuple(weight_shape)}")
+
+
+def check_epilogue(
+    x: Tensor, widths: Sequence[int], bias: Tensor | None, residual: Tensor | None, activation: str
+) -> None:
+    """Of a linear layer whose weights have these numbers of rows."""
+    if not 1 <= len(widths) <= _MAX_WEIGHTS:
+        raise ValueError(f"weight must be a tensor or a tuple of 1 to {_MAX_WEIGHTS}, not of {len(widths)}")
+    if activation == "swiglu" and (len(widths) > 2 or sum(widths) % 2 or widths[0] != widths[-1]):
+        raise ValueError(f"swiglu needs gate and up weights of one size, but the rows number {list(widths)}")
+    if bias is not None and not _broadcasts(bias, (sum(widths),)):
+        raise ValueError(f"bias has shape {tuple(bias.shape)} but the weight has {sum(widths)} rows")
+    if residual is not None:
+        check_residual(residual, (*x.shape[:-1], output_width(sum(widths), activation)))
+
+
+def check_residual(residual: Tensor, shape: tuple[int, ...]) -> None:
+    if not _broadcasts(residual, shape):
+        raise ValueError(f"residual has shape {tuple(residual.shape)} but the result has {shape}")
+
+
+def _broadcasts(tensor: Tensor, shape: tuple[int, ...]) -> bool:
+    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    return tensor.dim() <= len(shape) and all(have == want or have == 1 for have, want in pairs)
 
 
 def check_scaled(x: Tensor, weight: Tensor, x_scale: Tensor, weight_scale: Tensor) -> None:

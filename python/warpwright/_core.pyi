@@ -31,6 +31,26 @@ def linear(
     settings: Settings,
     tf32: bool,
 ) -> Tensor | None: ...
+def narrow_linear(
+    x: Tensor,
+    weights: tuple[Tensor, ...],
+    scales: tuple[Tensor, ...],
+    bias: Tensor | None,
+    residual: Tensor | None,
+    format: str,
+    widths: tuple[int, ...],
+    activation: str,
+    backend: str,
+    settings: Settings,
+) -> Tensor | None: ...
+def strip_bytes(packing: str, n: int, k: int, batch: int, /) -> int: ...
+def pack(
+    data: Tensor, packing: str, n: int, k: int, codes: Tensor, scales: Tensor, zeros: Tensor | None
+) -> None: ...
+def unpack(
+    data: Tensor, packing: str, n: int, k: int, codes: Tensor, scales: Tensor, zeros: Tensor | None
+) -> None: ...
+def widen(data: Tensor, packing: str, n: int, k: int, first_row: int, output: Tensor, /) -> None: ...
 def linear_backward(
     grad: Tensor,
     x: Tensor | None,

@@ -2,6 +2,7 @@
 #include "ops/gemm/op.hpp"
 #include "ops/mhc/op.hpp"
 #include "ops/norm/op.hpp"
+#include "ops/pack/op.hpp"
 #include "ops/quantize/op.hpp"
 #include "ops/sampling/op.hpp"
 
@@ -29,7 +30,7 @@ std::vector<Entry> entries() {
 
 const std::vector<Entry>& all() {
   static const std::vector<Entry> listed =
-      entries<gemm::Op, mhc::Op, quantize::Op, norm::Op, attention::Op, sampling::Op>();
+      entries<gemm::Op, mhc::Op, quantize::Op, pack::Op, norm::Op, attention::Op, sampling::Op>();
   return listed;
 }
 

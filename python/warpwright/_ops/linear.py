@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,13 +11,21 @@ from torch import Tensor, is_grad_enabled
 from warpwright import _activations, _checks, _core, _settings
 from warpwright._activations import ACTIVATIONS, output_width
 from warpwright._compat import is_any_autocast_enabled, is_profiling
-from warpwright._dispatch import DIRECT, allows_tf32, autocast, autocast_type, needs_gradient, route
+from warpwright._dispatch import (
+    DIRECT,
+    PLAIN_TYPES,
+    allows_tf32,
+    autocast,
+    autocast_type,
+    needs_gradient,
+    route,
+)
 from warpwright._operator import Gradients, Operator, Saved
 from warpwright._ops.matmul import product
+from warpwright._ops.narrow_linear import packed_linear
+from warpwright._packed import Packed
 from warpwright._products import Product
 from warpwright._strides import as_rows, readable, row_major
-
-_MAX_WEIGHTS = 3
 
 _Weights = tuple[Tensor, ...]
 _Layouts = list[tuple[int, int]]  # of weights that are not kept: the rows, and the stride along a row
@@ -24,7 +33,7 @@ _Layouts = list[tuple[int, int]]  # of weights that are not kept: the rows, and 
 
 def linear(
     x: Tensor,
-    weight: Tensor | Sequence[Tensor],
+    weight: Tensor | Packed | Sequence[Tensor] | Sequence[Packed],
     bias: Tensor | None = None,
     *,
     activation: str | None = None,
@@ -36,6 +45,7 @@ def linear(
     Args:
         x: (..., K), a CUDA tensor of bfloat16, float16 or float32.
         weight: (N, K), or a tuple of up to three weights that act as if concatenated. Nothing is copied.
+            They may all be what `pack` returns, if x has 16 bits.
         bias: (N,), covering all the weights.
         activation: "relu", "gelu", "gelu_tanh", "silu" or "swiglu". With "swiglu" the weight's rows are
             [gate; up], and the result is silu(gate) * up, with N / 2 columns.
@@ -47,7 +57,11 @@ def linear(
     """
     if activation not in _activations.CHOICES or backend not in _checks.BACKENDS:
         _checks.check_options(backend, activation)
-    weights = tuple(weight) if isinstance(weight, (tuple, list)) else (weight,)
+    weights: tuple[Any, ...] = (weight,)
+    if type(weight) not in PLAIN_TYPES:
+        weights = tuple(weight) if isinstance(weight, (tuple, list)) else weights
+        if weights and type(weights[0]) is Packed:
+            return packed_linear(x, weights, bias, activation, residual, backend)
     if len(weights) == 1 and getattr(weights[0], "ndim", 0) == 1:
         row, column = weights[0][None], residual[..., None] if isinstance(residual, Tensor) else residual
         return linear(x, row, bias, activation=activation, residual=column, backend=backend).squeeze(-1)
@@ -58,7 +72,7 @@ def linear(
         if isinstance(residual, Tensor) and residual.dtype != dtype and autocast_type(residual) == dtype:
             result = linear(x, weights, bias, activation=activation, backend=backend)
             _checks.check_dense({"residual": residual})
-            _check_residual(residual, tuple(result.shape))
+            _checks.check_residual(residual, tuple(result.shape))
             return result + residual
     if activation is None or not (is_grad_enabled() and needs_gradient(x, bias, *weights)):
         arguments = (x, weights, bias, residual, activation or "none", backend)
@@ -80,27 +94,9 @@ def _check(
     tensors.update({name: t for name, t in (("bias", bias), ("residual", residual)) if t is not None})
     _checks.check_dense(tensors)
     _checks.check_alike(tensors)
-    if not 1 <= len(weights) <= _MAX_WEIGHTS:
-        raise ValueError(f"weight must be a tensor or a tuple of 1 to {_MAX_WEIGHTS}, not of {len(weights)}")
     for weight in weights:
         _checks.check_depth(x, weight.shape)
-    widths = [weight.shape[0] for weight in weights]
-    if activation == "swiglu" and (len(widths) > 2 or sum(widths) % 2 or widths[0] != widths[-1]):
-        raise ValueError(f"swiglu needs gate and up weights of one size, but the rows number {widths}")
-    if bias is not None and not _broadcasts(bias, (sum(widths),)):
-        raise ValueError(f"bias has shape {tuple(bias.shape)} but the weight has {sum(widths)} rows")
-    if residual is not None:
-        _check_residual(residual, _output_shape(x, weights, activation))
-
-
-def _check_residual(residual: Tensor, shape: tuple[int, ...]) -> None:
-    if not _broadcasts(residual, shape):
-        raise ValueError(f"residual has shape {tuple(residual.shape)} but the result has {shape}")
-
-
-def _broadcasts(tensor: Tensor, shape: tuple[int, ...]) -> bool:
-    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    return tensor.dim() <= len(shape) and all(have == want or have == 1 for have, want in pairs)
+    _checks.check_epilogue(x, [weight.shape[0] for weight in weights], bias, residual, activation)
 
 
 def _output_shape(x: Tensor, weights: _Weights, activation: str) -> tuple[int, ...]:
