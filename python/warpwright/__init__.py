@@ -3,6 +3,7 @@
 import sys as _sys
 
 from warpwright import _checks, classic, mhc
+from warpwright._checkpoints.load import from_pretrained
 from warpwright._core import __version__, stats
 from warpwright._mfu import Mfu, MfuMeter, mfu
 from warpwright._models.accelerate import accelerate, restore, summary
@@ -20,6 +21,7 @@ __all__ = [
     "__version__",
     "accelerate",
     "classic",
+    "from_pretrained",
     "grouped_linear",
     "linear",
     "matmul",

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-from warpwright._checkpoints.load import from_pretrained
+import warpwright as ww
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/checkpoints"
 WRITTEN = sorted(file.parent.name for file in FIXTURES.glob("*/expected.safetensors"))
@@ -21,7 +21,7 @@ PROJECTION = r"(_proj|_proj_with_mqa|\.w\d)\.weight$"
 def load(folder, device="cpu", dtype=torch.bfloat16, **options):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "warpwright: .* of the weight bytes are served")
-        model = from_pretrained(folder, dtype=dtype, device_map=device, **options)
+        model = ww.from_pretrained(folder, dtype=dtype, device_map=device, **options)
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.is_cpu:  # it lies in the mapped file, and the host's kernels want a GPU's alignment
             tensor.data = tensor.data.clone()

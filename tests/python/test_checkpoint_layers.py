@@ -8,39 +8,13 @@ import peft
 import pytest
 import torch
 import transformers
-from checkpoints import FIXTURES, K_PROJ, assert_same_bits, block_fp8, expected, load, tensors_in
+from checkpoints import FIXTURES, K_PROJ, assert_same_bits, block_fp8, load, tensors_in
 from reference import relative_error
 from tiny_models import tiny, tokens
 
-import warpwright as ww
 from warpwright._checkpoints import products
 
 KINDS = ["ct-fp8-channel", "ct-int4-zeros", "gptq-order", "awq", "fp8-block-experts", "mxfp4"]
-
-
-@pytest.mark.parametrize(
-    ("name", "is_ours", "line"),
-    [
-        ("ct-fp8-channel", True, "100% of the weight bytes are served"),
-        ("ct-fp8-tensor", True, "100% of the weight bytes are served"),
-        ("fp8-block", True, "100% of the weight bytes are served"),
-        (
-            "ct-fp8-weight-only",
-            False,
-            "(FP8 weight with 16-bit activations, which PyTorch widens on each call)",
-        ),
-        ("awq", False, "7 left alone (int4 weight, which PyTorch widens on each call)"),
-    ],
-)
-@torch.no_grad()
-def test_summary_says_whose_kernels_multiply(name, is_ours, line, hopper_or_host, launches):
-    model, want = load(FIXTURES / name, hopper_or_host), expected(name)["k_proj"].double()
-    assert line in ww.summary(model)
-    assert "generate runs the plain loop" in ww.summary(model)
-    x, before = torch.randn(2, 3, want.shape[1]).bfloat16(), launches()
-    y = model.get_submodule(K_PROJ)(x.to(hopper_or_host))
-    assert launches() - before == is_ours
-    assert relative_error(y.cpu(), x.double() @ want.T) < (0.04 if is_ours else 0.006)
 
 
 @pytest.mark.parametrize(("hidden", "width"), [(128, 384), (272, 144), (40, 48)])
@@ -52,9 +26,10 @@ def test_partial_blocks_and_biases(hidden, width, tmp_path, hopper_or_host):
         transformers.AutoModelForCausalLM.from_pretrained(widened, dtype=torch.float32).model.layers[0].mlp
     )
     for name, k in (("up_proj", hidden), ("down_proj", width)):
-        x = torch.randn(1, 33, k).bfloat16()
-        got = ours.get_submodule(name)(x.to(hopper_or_host))
-        assert relative_error(got.cpu(), exact.get_submodule(name)(x.float())) < 0.04
+        for rows in (33, 70):
+            x = torch.randn(1, rows, k).bfloat16()
+            got = ours.get_submodule(name)(x.to(hopper_or_host))
+            assert relative_error(got.cpu(), exact.get_submodule(name)(x.float())) < 0.04
         assert ours.get_submodule(name)(x[:, :0].to(hopper_or_host)).shape == (1, 0, got.shape[-1])
 
 
@@ -143,9 +118,11 @@ def test_copies_pickles_and_casts_keep_the_published_tensors(name):
 
 
 @pytest.mark.parametrize("name", ["ct-fp8-block", "gptq-order"])
-def test_autocast_and_the_compiler(name, hopper_or_host):
+@pytest.mark.parametrize("rows", [4, 70])
+def test_autocast_and_the_compiler(name, rows, hopper_or_host):
+    torch.compiler.reset()
     layer = load(FIXTURES / name, hopper_or_host).get_submodule(K_PROJ)
-    x = torch.randn(4, layer.in_features, device=hopper_or_host, requires_grad=True)
+    x = torch.randn(rows, layer.in_features, device=hopper_or_host, requires_grad=True)
     results = []
     for function in (layer, torch.compile(layer, backend="aot_eager", fullgraph=True)):
         with torch.autocast(hopper_or_host, torch.bfloat16):

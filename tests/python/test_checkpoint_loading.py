@@ -183,7 +183,7 @@ def test_fbgemms_limit_caps_the_activations(tmp_path, hopper_or_host):
     settings = {"quant_method": "fbgemm_fp8", "activation_scale_ub": 4.0}
     folder = changed("ct-fp8-channel", tmp_path, config=lambda c: c.update(quantization_config=settings))
     layer = load(folder, hopper_or_host).get_submodule(K_PROJ)
-    x = torch.randn(5, 64, device=hopper_or_host).bfloat16() * 4
+    x = torch.randn(65, 64, device=hopper_or_host).bfloat16() * 4
     want = x.clamp(-4, 4).float().cpu() @ expected("ct-fp8-channel")["k_proj"].float().T
     assert relative_error(layer(x).cpu(), want) < 0.04
 

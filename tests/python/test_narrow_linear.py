@@ -1,4 +1,4 @@
-"""`linear` on packed and FP8 weights. On a GPU each format and epilogue is a kernel, so few are tried there."""
+"""`linear` on packed and FP8 weights. Each format and epilogue is a kernel, so a GPU tries few."""
 
 import weakref
 
@@ -149,7 +149,7 @@ def test_fp8_weights_meet_16_bits(scaling, rows, depth, hopper_or_host, monkeypa
     scales = (0.5 + torch.rand(-(-200 // rows), -(-272 // depth), device=hopper_or_host)) / 16
     meant = values.double() * scales.repeat_interleave(rows, 0).repeat_interleave(depth, 1)[:200, :272]
     x, grad = normal(5, 272, device=hopper_or_host, grad=True), normal(5, 200, device=hopper_or_host)
-    got = narrow_linear.fp8_linear(x, values, scales, scaling, None)
+    got = narrow_linear.widened_linear(x, values, scales, scaling, None)
     assert_close(got, exact_linear(x, meant), 2)
     assert relative_error(torch.autograd.grad(got, x, grad)[0], grad.double() @ meant) < 0.006
 

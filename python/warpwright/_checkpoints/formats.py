@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +12,12 @@ from warpwright._checks import type_name
 
 Stored = Mapping[str, Tensor]  # a layer's tensors, by the last part of their names
 Shape = tuple[int, ...]
+Arrays = tuple[Tensor, Tensor, Tensor | None]  # the codes, scales and zeros of `pack`
+
+SCALINGS = {(0, 0): "tensor", (1, 0): "row", (128, 128): "block"}  # the kernels', by an FP8 weight's block
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+_ONE_IN_EACH_NIBBLE = 0x11111111
 _WORDS = (torch.int32,)
 _ONE_VALUE = ((), (1,), (1, 1))
 _E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
@@ -45,6 +49,21 @@ def _nibbles_of_rows(words: Tensor, rows: slice, order: tuple[int, ...] = tuple(
     return _nibbles(words[:, rows.start // 8 : _count(rows.stop, 8)], order)[:, : rows.stop - rows.start].T
 
 
+def _retyped(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """The same bytes along the last axis."""
+    return tensor.contiguous().view(-1).view(dtype).view(*tensor.shape[:-1], -1)
+
+
+def split_nibbles(packed: Tensor) -> Tensor:
+    """The last axis of bytes or words, with a byte for each nibble."""
+    pairs = _retyped(packed, torch.uint8)
+    return torch.stack([pairs & 15, pairs >> 4], -1).flatten(-2)
+
+
+def join_nibbles(nibbles: Tensor, dtype: torch.dtype = torch.uint8) -> Tensor:
+    return _retyped(nibbles[..., ::2] | nibbles[..., 1::2] << 4, dtype)
+
+
 class Format(ABC):
     description: ClassVar[str]
     codes_name: ClassVar[str]
@@ -65,6 +84,25 @@ class Format(ABC):
     def bad_values(self, stored: Stored, n: int, k: int) -> str | None:
         """What is wrong with tensors whose types and shapes are right."""
         return None
+
+    @abstractmethod
+    def obstacle(self, n: int, k: int) -> str:
+        """Why the kernels read no such weight of this size, or ""."""
+
+
+class FourBit(Format):
+    """One that `pack` takes. Both conversions allow leading axes, and need a size without an obstacle."""
+
+    @abstractmethod
+    def packed_names(self) -> tuple[str, ...]:
+        """The tensors that are converted."""
+
+    @abstractmethod
+    def to_arrays(self, stored: Stored) -> Arrays: ...
+
+    @abstractmethod
+    def from_arrays(self, codes: Tensor, scales: Tensor, zeros: Any) -> dict[str, Tensor]:
+        """The inverse, in any strides."""
 
 
 @dataclass(frozen=True)
@@ -104,9 +142,14 @@ class Fp8(Format):
             return "weight_zero_point is not zero, and FP8 must be symmetric"
         return None
 
+    def obstacle(self, n: int, k: int) -> str:
+        if self.block not in SCALINGS:
+            return f"FP8 weight in {self.block[0]}x{self.block[1]} blocks"
+        return "FP8 weight whose rows do not start on 16 bytes" if k % 16 else ""
+
 
 @dataclass(frozen=True)
-class Int4(Format):
+class Int4(FourBit):
     """(code - zero) times a scale, for each `group` of a row's columns. 0 is the whole row."""
 
     description = "int4"
@@ -122,7 +165,7 @@ class Int4(Format):
 
     def widen(self, stored: Stored, rows: slice, k: int) -> Tensor:
         codes, zeros, scales = self.unpack(stored, rows)
-        groups = _group_of(slice(0, k), self.group, codes.device)
+        groups = self.natural_groups(k, codes.device)
         if (order := stored.get(self.order_name)) is not None:
             groups = torch.where(order < 0, groups, order)  # all are -1 where a library has chosen no order
         return (codes[:, :k] - zeros[:, groups]) * scales.float()[:, groups]
@@ -132,6 +175,20 @@ class Int4(Format):
         if order is None or (order == -1).all() or ((order >= 0) & (order < groups)).all():
             return None
         return f"{self.order_name} names a group outside 0 to {groups - 1}"
+
+    def obstacle(self, n: int, k: int) -> str:
+        if 0 < self.group < k and not (self.group in (32, 64) or self.group % 128 == 0):
+            return f"int4 weight in groups of {self.group}"
+        if 0 < self.group < k and k % self.group:
+            return "int4 weight with a partial group"
+        has_words_along_n = len(self.packed_names()) > 2  # its zeros, at least
+        return "int4 weight with partial words" if k % 8 or (has_words_along_n and n % 8) else ""
+
+    def packed_names(self) -> tuple[str, ...]:
+        return "qweight", "scales", "qzeros"
+
+    def natural_groups(self, k: int, device: torch.device) -> Tensor:
+        return _group_of(slice(0, k), self.group, device)
 
 
 @dataclass(frozen=True)
@@ -168,6 +225,17 @@ class PackedInt4(Int4):
             return f"weight_shape says {shape}, but the model needs {(n, k)}"
         return super().bad_values(stored, n, k)
 
+    def packed_names(self) -> tuple[str, ...]:
+        return ("weight_packed", "weight_scale", "weight_zero_point")[: 2 + self.has_zeros]
+
+    def to_arrays(self, stored: Stored) -> Arrays:
+        zeros = split_nibbles(stored["weight_zero_point"].mT).mT if self.has_zeros else None
+        return _retyped(stored["weight_packed"], torch.uint8), stored["weight_scale"], zeros
+
+    def from_arrays(self, codes: Tensor, scales: Tensor, zeros: Any) -> dict[str, Tensor]:
+        points = {"weight_zero_point": join_nibbles(zeros.mT, torch.int32).mT} if self.has_zeros else {}
+        return {"weight_packed": _retyped(codes, torch.int32), "weight_scale": scales, **points}
+
 
 @dataclass(frozen=True)
 class Gptq(Int4):
@@ -185,11 +253,21 @@ class Gptq(Int4):
             "g_idx": Part((torch.int32, torch.int64), ((k,),), self.is_scattered),
         }
 
+    def _offset(self) -> int:
+        """As in GPTQModel, it is added to the whole word, so a stored 15 carries into the next nibble."""
+        return _ONE_IN_EACH_NIBBLE if self.zeros_are_one_less else 0
+
     def unpack(self, stored: Stored, rows: slice) -> tuple[Tensor, Tensor, Tensor]:
-        # As in GPTQModel, one is added to the whole word, so a stored 15 carries into the next nibble.
-        words = stored["qzeros"] + 0x11111111 if self.zeros_are_one_less else stored["qzeros"]
         codes = _nibbles(stored["qweight"].T[rows])
-        return codes, _nibbles_of_rows(words, rows), stored["scales"].T[rows]
+        return codes, _nibbles_of_rows(stored["qzeros"] + self._offset(), rows), stored["scales"].T[rows]
+
+    def to_arrays(self, stored: Stored) -> Arrays:
+        zeros = split_nibbles(stored["qzeros"] + self._offset()).mT
+        return _retyped(stored["qweight"].mT, torch.uint8), stored["scales"].mT, zeros
+
+    def from_arrays(self, codes: Tensor, scales: Tensor, zeros: Any) -> dict[str, Tensor]:
+        words = join_nibbles(zeros.mT, torch.int32) - self._offset()
+        return {"qweight": _retyped(codes, torch.int32).mT, "scales": scales.mT, "qzeros": words}
 
 
 @dataclass(frozen=True)
@@ -208,9 +286,21 @@ class Awq(Int4):
         codes, zeros = (_nibbles_of_rows(stored[name], rows, _AWQ_NIBBLES) for name in ("qweight", "qzeros"))
         return codes, zeros, stored["scales"].T[rows]
 
+    def to_arrays(self, stored: Stored) -> Arrays:
+        def by_row(words: Tensor) -> Tensor:
+            return torch.unflatten(split_nibbles(words), -1, (-1, 2, 4)).mT.flatten(-3).mT
+
+        return join_nibbles(by_row(stored["qweight"])), stored["scales"].mT, by_row(stored["qzeros"])
+
+    def from_arrays(self, codes: Tensor, scales: Tensor, zeros: Any) -> dict[str, Tensor]:
+        def words(by_row: Tensor) -> Tensor:
+            return join_nibbles(by_row.mT.unflatten(-1, (-1, 4, 2)).mT.flatten(-3), torch.int32)
+
+        return {"qweight": words(split_nibbles(codes)), "scales": scales.mT, "qzeros": words(zeros)}
+
 
 @dataclass(frozen=True)
-class Mxfp4(Format):
+class Mxfp4(FourBit):
     """e2m1 times a power of two for each 32 columns."""
 
     description = "MXFP4"
@@ -232,6 +322,18 @@ class Mxfp4(Format):
             [*_E2M1, *(-level for level in _E2M1)], dtype=torch.float32, device=blocks.device
         )
         return (levels[_nibbles(blocks, (0, 1)).int()] * scales[..., None]).flatten(1)[:, :k]
+
+    def obstacle(self, n: int, k: int) -> str:
+        return "MXFP4 weight with a partial group" if k % 32 else ""
+
+    def packed_names(self) -> tuple[str, ...]:
+        return "blocks", "scales"
+
+    def to_arrays(self, stored: Stored) -> Arrays:
+        return stored["blocks"].flatten(-2), stored["scales"], None
+
+    def from_arrays(self, codes: Tensor, scales: Tensor, zeros: Any) -> dict[str, Tensor]:
+        return {"blocks": codes.unflatten(-1, (-1, 16)), "scales": scales}
 
 
 def mismatches(parts: Mapping[str, Part], found: Stored) -> list[str]:

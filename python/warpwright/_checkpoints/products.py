@@ -1,4 +1,4 @@
-"""Multiplies by a quantised weight, with a gradient for the input and no whole 16-bit copy of the weight."""
+"""PyTorch's product with a weight as it is published: with gradients, and no whole 16-bit copy of it."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,14 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from warpwright import _checks
-from warpwright._checkpoints.formats import Format, Fp8, Stored
+from warpwright._checkpoints.formats import Format, Stored
 from warpwright._dispatch import autocast, needs_gradient
-from warpwright._models.routing import has_kernels
-from warpwright._ops.quantize import quantize
-from warpwright._ops.scaled_linear import scaled_linear
 
 MOST_WIDENED = 1 << 23  # weights at a time
-_ACTIVATION_SCALINGS = {(0, 0): "row", (1, 0): "row", (128, 128): "1x128"}  # by the weight's block
 
 
 class Weight(NamedTuple):
@@ -23,17 +19,6 @@ class Weight(NamedTuple):
     stored: Stored
     n: int
     k: int
-
-    def obstacle(self) -> str:
-        """Why PyTorch multiplies it even on a Hopper GPU, if it does."""
-        form = self.format
-        if not isinstance(form, Fp8):
-            return f"{form.description} weight"
-        if not form.casts_activations:
-            return "FP8 weight with 16-bit activations"
-        if form.block not in _ACTIVATION_SCALINGS:
-            return f"FP8 weight in {form.block[0]}x{form.block[1]} blocks"
-        return "FP8 weight whose rows do not start on 16 bytes" if self.k % 16 else ""
 
     def slabs(self, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
         """Runs of rows, widened one after another."""
@@ -44,14 +29,6 @@ class Weight(NamedTuple):
 
 
 def _forward(x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
-    form = weight.format
-    if isinstance(form, Fp8) and has_kernels(x.device) and not weight.obstacle():
-        capped = (
-            x if form.activation_limit is None else x.clamp(-form.activation_limit, form.activation_limit)
-        )
-        values, scale = quantize(capped, torch.float8_e4m3fn, _ACTIVATION_SCALINGS[form.block])
-        scales = form.scales(weight.stored)
-        return scaled_linear(values, weight.stored["weight"], scale, scales, bias, out_dtype=x.dtype)
     slabs = weight.slabs(x.dtype)
     return torch.cat([F.linear(x, slab, None if bias is None else bias[rows]) for rows, slab in slabs], -1)
 

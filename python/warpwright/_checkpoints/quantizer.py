@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 from warpwright import _compat
 from warpwright._checkpoints.configs import formats_of
 from warpwright._checkpoints.formats import check_values
-from warpwright._checkpoints.layers import Quantized
+from warpwright._checkpoints.quantized import Quantized
 from warpwright._checkpoints.skeleton import fit_to_checkpoint, left_out
 
 METHOD = "warpwright"
@@ -44,6 +46,20 @@ def _check_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:
                 check_values(form, stored, (n, k), dtype, f"the checkpoint's {path}.{start}")
 
 
+def _state_on_host(model: torch.nn.Module) -> dict[str, torch.Tensor] | None:
+    """Each layer's published tensors leave the GPU as they are made: it may not have room for them all."""
+
+    def move(_module: object, state: dict[str, torch.Tensor], prefix: str, _metadata: object) -> None:
+        for key in list(takewhile(lambda key: key.startswith(prefix), reversed(state))):
+            state[key] = state[key].to("cpu", copy=True)
+
+    arranged = [each for each in model.modules() if isinstance(each, Quantized) and each.is_arranged]
+    with ExitStack() as hooks:
+        for module in arranged:
+            hooks.enter_context(module.register_state_dict_post_hook(move))  # type: ignore[no-untyped-call]
+        return model.state_dict() if arranged else None
+
+
 @register_quantization_config(METHOD)
 class Wrapper(QuantizationConfigMixin):
     """Holds a checkpoint's own settings while it loads, since their method's name is transformers'."""
@@ -61,14 +77,16 @@ class Quantizer(HfQuantizer):
     def is_serializable(self) -> bool:
         return True
 
-    def get_state_dict_and_metadata(self, model: Any) -> tuple[None, dict[str, str]]:
+    def get_state_dict_and_metadata(
+        self, model: Any
+    ) -> tuple[dict[str, torch.Tensor] | None, dict[str, str]]:
         if self.left_out:
             warnings.warn(
                 f"warpwright: {len(self.left_out)} of the source's tensors, such as {self.left_out[0]}, "
                 "are not in this model and are not saved",
                 stacklevel=3,
             )
-        return None, {}
+        return _state_on_host(model), {}
 
     def validate_environment(self, *_args: Any, device_map: Any = None, **_keywords: Any) -> None:
         places = set(map(str, device_map.values())) if isinstance(device_map, dict) else set()
@@ -102,3 +120,6 @@ class Quantizer(HfQuantizer):
         for name, parameter in model.named_parameters():
             parameter.data = parameter.data.to(torch.float32 if in_float32(name) else expected[name][1])
         _check_weights(model, dtype)
+        for module in list(model.modules()):
+            if isinstance(module, Quantized):
+                module.rearrange()

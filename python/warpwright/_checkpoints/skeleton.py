@@ -79,7 +79,7 @@ class _Builder:
             {name: self.linear(f"{path}.{index}.{name}", *shape, False) for name, shape in shapes.items()}
             for index in range(count)
         )
-        return SeparateExperts(layers, _compat.take_gate(experts))
+        return SeparateExperts(layers, _compat.take_gate(experts), self.model.dtype)
 
     def mxfp4_experts(self, path: str) -> nn.Module:
         experts = self.modules[path]
@@ -93,7 +93,7 @@ class _Builder:
         if problems := mismatches(parts, found):
             raise self.refusal(path, f".{problems[0]}")
         biases = {name: getattr(experts, f"{name}_bias") for name in STACKED}
-        return Mxfp4Experts(found, shapes, biases, _compat.take_gate(experts))
+        return Mxfp4Experts(found, shapes, biases, _compat.take_gate(experts), self.model.dtype)
 
     def replacement(self, path: str) -> nn.Module:
         module = self.modules[path]

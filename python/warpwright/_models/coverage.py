@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from warpwright import _compat
-from warpwright._checkpoints.layers import Quantized
+from warpwright._checkpoints.quantized import Quantized
 from warpwright._checks import type_name
 from warpwright._dispatch import PLAIN_TYPES
 from warpwright._models import classes, recognise
@@ -122,11 +122,9 @@ def _detour(module: nn.Module) -> str:
 
 
 def _quantized_outcome(module: Quantized) -> _Outcome:
-    if obstacle := next(iter(module.weights().values())).obstacle():
-        return _Outcome(f"{obstacle}, which PyTorch widens on each call")
-    return _Outcome(
-        condition="" if has_kernels(next(module.buffers()).device) else "only when on a Hopper GPU"
-    )
+    if module.obstacle or module.is_arranged:
+        return _Outcome(module.obstacle)
+    return _Outcome(condition="only when on a Hopper GPU")
 
 
 def _layer_outcome(place: Place, weights: list[Tensor]) -> _Outcome:

@@ -67,7 +67,7 @@ def packed_linear(
     return result if residual is None else result + residual
 
 
-def fp8_linear(x: Tensor, values: Tensor, scales: Tensor, scaling: str, bias: Tensor | None) -> Tensor:
+def widened_linear(x: Tensor, values: Tensor, scales: Tensor, scaling: str, bias: Tensor | None) -> Tensor:
     arguments = (x, (values,), (scales,), bias, None, scaling, (values.shape[0],), "none", "auto")
     return _narrow.call_on((x, values, scales, bias, None), arguments)
 
@@ -134,7 +134,7 @@ def _save(
 
 def _backward(saved: Sequence[Tensor], notes: Any, wanted: Sequence[bool], grad: Tensor) -> Gradients:
     count = len(notes[1])
-    grad_x = _transposed.call(grad, tuple(saved[:count]), tuple(saved[count:]), *notes) if wanted[0] else None
+    grad_x = input_gradient(grad, tuple(saved[:count]), tuple(saved[count:]), *notes) if wanted[0] else None
     grad_bias = as_rows(grad).sum(0) if wanted[-2] else None
     return grad_x, *[None] * len(saved), grad_bias, grad if wanted[-1] else None
 
@@ -226,3 +226,4 @@ _transposed = Operator(
     backward=_transposed_backward,
     flops=lambda grad, *rest: 2 * grad.numel() * rest[-2],
 )
+input_gradient = _transposed.call
