@@ -26,9 +26,18 @@ WW_DEVICE float activate(Nonlinearity nonlinearity, float x) {
       return times_sigmoid(x, x * (1.5957691216F + 0.0713548163F * x * x));
     case Nonlinearity::silu:
       return times_sigmoid(x, x);
+    case Nonlinearity::clamped_silu:
+      x = x > kGateLimit ? kGateLimit : x;
+      return times_sigmoid(x, 1.702F * x);
     default:
       return x;
   }
+}
+
+// What an activated gate is multiplied by.
+WW_DEVICE float up_factor(Nonlinearity of_gates, float up) {
+  if (of_gates != Nonlinearity::clamped_silu) return up;
+  return (fabsf(up) > kGateLimit ? copysignf(kGateLimit, up) : up) + 1;
 }
 
 }  // namespace warpwright::gemm

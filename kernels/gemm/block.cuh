@@ -40,12 +40,14 @@ struct Block {
   static constexpr Tiling kT = kSpec.tiling;
   static constexpr Operands kO = kSpec.operands;
   static constexpr Geometry kG = geometry_of(kSpec);
-  static constexpr bool kGrouped = kO.expert_slots > 0;
-  static constexpr bool kBlockScaled = kO.b.block_scaled();
+  // The experts divide A's stored rows, which lie along M or along K.
+  static constexpr bool kGrouped = kO.expert_slots > 0 && !kO.a_major_m;
+  static constexpr bool kGroupedK = kO.expert_slots > 0 && kO.a_major_m;
+  static constexpr bool kBlockScaled = kO.loads_scales();
   // The accumulators hold int32 bits.
   static constexpr bool kExact = kO.a.element == Element::int8 && !kO.promoted;
-  // Scales in a stage are read by each warp on its own, so each must say when it is done.
-  static constexpr bool kWarpsRelease = kBlockScaled;
+  // Scales and narrow weights are read by each warp on its own, so each must say when it is done.
+  static constexpr bool kWarpsRelease = kO.b.block_scaled();
   using Position = PipelinePosition<kT.stages>;
   using Accumulators = float[kG.blocks][kT.cols / 2];
 
@@ -78,8 +80,24 @@ struct Block {
     return {params, smem + kG.table_offset};
   }
 
-  WW_DEVICE PieceWalk pieces() const {
-    PieceWalk walk(params.schedule, worker, kT.stream_k, k_rank(), kT.cluster_k);
+  // Under a grouped K, an expert without rows still takes a step, of zeros.
+  WW_DEVICE int steps_of(int expert) const {
+    return greater(1U, ceil_div<u32>(experts().rows_of(expert), kT.tile_k));
+  }
+
+  struct Pieces : PieceWalk {
+    const Block& block;
+
+    WW_DEVICE bool next(Piece& piece) {
+      if (!PieceWalk::next(piece)) return false;
+      if constexpr (kGroupedK)
+        piece.end_step = block.steps_of(block.params.schedule.order.per_matrix.quotient(piece.patch));
+      return true;
+    }
+  };
+
+  WW_DEVICE Pieces pieces() const {
+    Pieces walk{{params.schedule, worker, kT.stream_k, k_rank(), kT.cluster_k}, *this};
     if constexpr (kGrouped) walk.end_at(expert_patches);
     return walk;
   }
@@ -109,7 +127,7 @@ struct Block {
 #pragma unroll
     for (int stage = 0; stage < kT.stages; ++stage) {
       ptx::mbarrier_init(stage_full(stage), kBlockScaled ? 1 + 32 : 1);
-      ptx::mbarrier_init(stage_empty(stage), kG.sharers * kG.multicast * (kWarpsRelease ? 4 : 1));
+      ptx::mbarrier_init(stage_empty(stage), kG.sharers * kT.consumers_k * kG.multicast * (kWarpsRelease ? 4 : 1));
     }
 #pragma unroll
     for (int consumer = 0; consumer < kT.consumers; ++consumer) {
@@ -131,11 +149,22 @@ struct ConsumerThread {
   WW_DEVICE void sync_warpgroup() const { ptx::named_barrier(2 + consumer, kWarpgroup); }
 };
 
+template <class B>
+WW_DEVICE void sync_consumers() {
+  ptx::named_barrier(1, B::kT.consumers * kWarpgroup);
+}
+
 // Consumers that share a tile take its blocks of 64 rows in turn. Under swapped swiglu that gives each of
 // them a block of gates and the matching block of up projections.
 template <class B>
 WW_DEVICE int first_row(int consumer, int row_block) {
-  return kMmaRows * (row_block * B::kG.sharers + (B::kG.sharers == 1 ? 0 : consumer));
+  return kMmaRows * (row_block * B::kG.sharers + (B::kG.sharers == 1 ? 0 : B::kT.consumers_k == 1 ? consumer : consumer % B::kG.sharers));
+}
+
+// Where a consumer's share of each stage's K starts.
+template <class B>
+WW_DEVICE int first_depth(int consumer) {
+  return B::kT.consumers_k == 1 ? 0 : consumer / B::kG.sharers * (B::kT.tile_k / B::kT.consumers_k);
 }
 
 }  // namespace warpwright::gemm

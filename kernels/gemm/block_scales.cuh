@@ -1,5 +1,6 @@
 // Block scales ride in the stages beside the values. For each slab of a stage there is one for each row of A,
 // then one for each `scale_grain` rows of B, which lets a tile straddle B's blocks at no cost.
+// A widened B has one for each of its rows instead, whichever of them share it, and A has none.
 #pragma once
 
 #include "kernels/gemm/block.cuh"
@@ -9,7 +10,7 @@ namespace warpwright::gemm {
 
 template <class B>
 WW_DEVICE u32 slab_scales_at(const B& block, int stage, int slab) {
-  return block.smem + B::kG.scale_offset + 4 * (stage * B::kG.slabs + slab) * B::kG.slab_scales;
+  return block.smem + B::kG.scale_offset + 4 * (stage * B::kG.stage_scales + slab * B::kG.slab_scales);
 }
 
 // A whole warp follows the producer. It copies A's scales four at a time where they lie along M on 16 bytes,
@@ -18,19 +19,21 @@ template <class B>
 class BlockScaleLoader {
   static constexpr Geometry kG = B::kG;
   static constexpr int kRowsOfB = B::kO.b.scale.rows;
-  static_assert(B::kO.a.scale.rows == 1 && B::kO.a.scale.depth == kG.slab && B::kO.b.scale.depth == kG.slab);
+  static_assert(B::kO.widened() || (B::kO.a.scale == kRowBlockScales && kG.slab == kScaleBlock));
 
  public:
   WW_DEVICE BlockScaleLoader(const B& block, int lane) : block_(block), params_(block.params), lane_(lane) {}
 
   WW_DEVICE void run() {
-    PieceWalk pieces = block_.pieces();
-    ptx::wait_for_prior_grids();
+    auto pieces = block_.pieces();
+    if (!B::kO.constant_b) ptx::wait_for_prior_grids();
     for (Piece piece; pieces.next(piece);) {
       const Tile tile = block_.tile(piece.patch);
       const ScaleGrid& a = params_.a_scales;
       const bool aligned = (reinterpret_cast<u64>(a.at(tile.batch, tile.m, 0)) | 4 * a.k_stride) % 16 == 0;
-      if (__all_sync(~0U, aligned && a.row_stride == 1)) {
+      if constexpr (B::kO.widened()) {
+        load_for_widening(piece, tile);
+      } else if (__all_sync(~0U, aligned && a.row_stride == 1)) {
         load<4>(piece, tile);
       } else {
         load<1>(piece, tile);
@@ -40,16 +43,39 @@ class BlockScaleLoader {
   }
 
  private:
+  WW_DEVICE void load_for_widening(const Piece& piece, const Tile& tile) {
+    constexpr int kSlabs = B::kT.tile_k / kScaleBlock;
+#pragma unroll 1
+    for (int step = piece.first_step; step < piece.end_step; ++step, position_.advance()) {
+      ptx::mbarrier_wait(block_.stage_empty(position_.stage), position_.parity ^ 1);
+#pragma unroll 1
+      for (int row = lane_; row < kG.tile_n; row += 32) {
+        const int half = row / kG.out_n;
+        const int n = tile.b_row + row % kG.out_n + half * params_.first_up_row;
+        if (tile.n + row % kG.out_n >= tile.n_end) continue;
+        const ScaleGrid& scales = params_.b_scales[tile.part + half];
+        const float* of_row = scales.at(tile.b_batch, n >> params_.b_scale_shift, 0);
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab) {
+          ptx::copy_word(slab_scales_at(block_, position_.stage, slab) + 4 * row,
+                         of_row + lesser(step * kSlabs + slab, params_.k_blocks - 1) * scales.k_stride);
+        }
+      }
+      ptx::arrive_after_copies(block_.stage_full(position_.stage));
+    }
+  }
+
   template <int kWidth>
   WW_DEVICE void load(const Piece& piece, const Tile& tile) {
     const int rows = tile.m_end - tile.m - kWidth * lane_;
     const int half = lane_ * kG.scale_grain / kG.out_n;
-    const int n = tile.n + lane_ * kG.scale_grain % kG.out_n;
-    const bool has_b = lane_ * kG.scale_grain < kG.tile_n && n < tile.n_end;
+    const int n = lane_ * kG.scale_grain % kG.out_n;
+    const bool has_b = lane_ * kG.scale_grain < kG.tile_n && tile.n + n < tile.n_end;
+    const ScaleGrid& b_scales = params_.b_scales[has_b ? tile.part + half : 0];
     int k_block = piece.first_step * kG.slabs;
     const float* a = params_.a_scales.at(tile.batch, tile.m + kWidth * lane_, k_block);
     const float* b =
-        params_.b_scales.at(tile.b_batch, (half * params_.part_first_column[1] + n) / kRowsOfB, k_block);
+        b_scales.at(tile.b_batch, (half * params_.first_up_row + tile.b_row + n) / kRowsOfB, k_block);
 #pragma unroll 1
     for (int step = piece.first_step; step < piece.end_step; ++step) {
       ptx::mbarrier_wait(block_.stage_empty(position_.stage), position_.parity ^ 1);
@@ -67,7 +93,7 @@ class BlockScaleLoader {
         if (++k_block >= params_.k_blocks)
           continue;  // a slab past the end holds zeros: any real scale will do
         a += params_.a_scales.k_stride;
-        b += params_.b_scales.k_stride;
+        b += b_scales.k_stride;
       }
       ptx::arrive_after_copies(block_.stage_full(position_.stage));
       position_.advance();

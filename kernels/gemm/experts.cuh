@@ -20,12 +20,12 @@ class ExpertTable {
  public:
   WW_DEVICE ExpertTable(const GemmParams& params, u32 address) : params_(params), address_(address) {}
 
-  // By one whole warp, each lane taking a run of experts. Ends are forced to rise and to stay within m.
-  WW_DEVICE void build(int lane) const {
+  // By one whole warp, each lane taking a run of experts. Ends are forced to rise and to stay within `rows`.
+  WW_DEVICE void build(int lane, int rows) const {
     constexpr int kRun = kSlots / 32;
     const auto end_of = [&](int i, int so_far) {
       const int expert = lane * kRun + i;
-      return greater(so_far, expert < params_.experts ? lesser(params_.ends[expert], params_.m) : 0);
+      return greater(so_far, expert < params_.experts ? lesser(params_.ends[expert], rows) : 0);
     };
     int highest = 0;
 #pragma unroll 8
@@ -51,6 +51,8 @@ class ExpertTable {
     });
   }
 
+  WW_DEVICE int row_start(int expert) const { return expert == 0 ? 0 : row_end(expert - 1); }
+  WW_DEVICE int rows_of(int expert) const { return row_end(expert) - row_start(expert); }
   WW_DEVICE int used_rows() const { return row_end(kSlots - 1); }
   WW_DEVICE int patches() const { return patch_end(kSlots - 1) * params_.patches_n.value; }
 
@@ -63,7 +65,7 @@ class ExpertTable {
       if (patch_end(expert + stride - 1) <= patch_row) expert += stride;
     }
     const int first_patch = expert == 0 ? 0 : patch_end(expert - 1);
-    const int first_row = expert == 0 ? 0 : row_end(expert - 1);
+    const int first_row = row_start(expert);
     const int band = params_.group_m.quotient(patch_row - first_patch) * params_.group_m.value;
     const u32 band_rows = lesser(params_.group_m.value, patch_end(expert) - first_patch - band);
     const u32 within = index - (first_patch + band) * params_.patches_n.value;

@@ -22,7 +22,7 @@ class Fragment {
 
   WW_DEVICE Fragment(const GemmParams& params, const Tile& tile, ConsumerThread me,
                      typename B::Accumulators& acc)
-      : params_(params), acc_(acc), batch_(tile.batch) {
+      : params_(params), acc_(acc), batch_(tile.batch), expert_(B::kGrouped ? tile.b_batch : 0) {
     const int row = first_row<B>(me.consumer, 0) + 16 * me.warp + me.lane() / 4;
     const int col = 2 * (me.lane() % 4);
     m_ = tile.m + (kT.swapped ? col : row);
@@ -95,9 +95,9 @@ class Fragment {
             (kT.swapped ? matrix.row_stride : 1) * kElementBytes, row < rows_left_ ? cols_left_ : 0};
   }
 
-  // A vector with a value for each column of the product, from column `offset` on.
+  // A vector with a value for each column of the product, from column `offset` on. Each expert has its own.
   WW_DEVICE Line along_n(const void* vector, int offset) const {
-    const i64 first = n_ + offset;
+    const i64 first = i64{expert_} * kG.halves * params_.part_first_column[1] + n_ + offset;
     return {static_cast<u8*>(const_cast<void*>(vector)) + first * kElementBytes, kElementBytes,
             kT.swapped ? rows_left_ : cols_left_};
   }
@@ -105,7 +105,7 @@ class Fragment {
  private:
   const GemmParams& params_;
   typename B::Accumulators& acc_;
-  int batch_, m_, n_, rows_left_, cols_left_;
+  int batch_, expert_, m_, n_, rows_left_, cols_left_;
 };
 
 }  // namespace warpwright::gemm

@@ -1,13 +1,13 @@
 // D = activation(alpha A B + bias) + beta C on Hopper's tensor cores.
 //
-// A block has one to three consumer warpgroups and, after them, a producer. The producer walks the block's
+// A block has one to four consumer warpgroups and, after them, a producer. The producer walks the block's
 // pieces (schedule.hpp) and has TMA fill the pipeline's stages with tiles of A and B. The consumers
 // walk the same pieces, multiply out of the stages, add up a divided K and write the tile. Each stage has a
 // barrier that says it is full, and one that says every consumer, in every block that shares its loads, is
 // done with it.
 //
 // Every schedule, type and scaling is this one kernel under another KernelSpec and Schedule. Block scales add
-// a warp that loads them, and experts a table from which the pieces are read.
+// a warp that loads them, narrow weights a pass through the consumers' registers, and experts a table from which the pieces are read.
 #pragma once
 
 #include "kernels/gemm/epilogue.cuh"
@@ -35,8 +35,11 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
   MainLoop<B> main_loop(block, me);
   Epilogue<B> epilogue(block, me);
   const TileScales<B> scales(block, me);
-  PieceWalk pieces = block.pieces();
-  if constexpr (B::kO.norm) normalize_a(block, me);
+  auto pieces = block.pieces();
+  if constexpr (B::kO.norm) {
+    if (kT.consumers == 1 || me.consumer == 0) normalize_a(block, me);
+    if constexpr (kT.consumers > 1) sync_consumers<B>();
+  }
   ptx::wait_for_prior_grids();
   if constexpr (B::kGrouped) epilogue.clear_unused_rows();
 
@@ -62,6 +65,12 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
     main_loop.multiply(acc, piece, meanwhile, [&] { return idle; });
     if (idle) continue;
 
+    if constexpr (kT.consumers_k > 1) {
+      if (!add_up_consumers(block, me, acc)) {
+        if constexpr (kT.cluster_k > 1) await_inboxes<B>();
+        continue;
+      }
+    }
     if constexpr (kT.stream_k) {
       const WorkspaceReduction<B> reduction(block, me);
       if (piece.first_step > 0) {
@@ -75,9 +84,7 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
       ClusterReduction<B>(block, me).add_up(acc);
     }
     // The pipeline is only drained once every consumer has left the main loop.
-    if constexpr (B::kG.staging_in_stages && !B::kG.inbox_in_stages) {
-      ptx::named_barrier(1, kT.consumers * kWarpgroup);
-    }
+    if constexpr (B::kG.staging_in_stages && !B::kG.inbox_in_stages) sync_consumers<B>();
     if constexpr (kScaledAfter) scales.apply(acc);
     epilogue.write(acc, tile);
     if constexpr (kT.cluster_k > 1 || B::kG.staging_in_stages) break;  // these blocks get one tile
@@ -94,16 +101,17 @@ WW_DEVICE void run_block(const GemmParams& params) {
 
   // The shuffle tells the compiler that these are the same across a warp, which keeps descriptors in uniform
   // registers.
-  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0) & 15;
+  const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0) & (B::kT.consumers < 4 ? 15 : 31);
   const int warpgroup = B::kT.consumers == 1 ? warp >= 4 : warp / 4;
   const bool produces = warp == 4 * B::kT.consumers;
   const int lane = threadIdx.x % 32;
-  if (!B::kGrouped && produces && ptx::elect_one()) Producer<B>(block).warm_caches();
+  constexpr bool kHasTable = B::kGrouped || B::kGroupedK;
+  if (produces && ptx::elect_one()) kHasTable ? Producer<B>(block).prefetch_maps() : Producer<B>(block).warm_caches();
   if (warp == 0 && ptx::elect_one()) block.init_barriers();
-  if constexpr (B::kGrouped) {
+  if constexpr (kHasTable) {
     if (warp == 1) {
-      ptx::wait_for_prior_grids();
-      block.experts().build(lane);
+      if (!B::kO.constant_b) ptx::wait_for_prior_grids();
+      block.experts().build(lane, B::kGrouped ? params.m : params.k);
     }
   }
   __syncthreads();

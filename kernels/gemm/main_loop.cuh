@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gemm/block_scales.cuh"
+#include "kernels/gemm/narrow_weights.cuh"
 #include "kernels/ptx/wgmma.cuh"
 
 namespace warpwright::gemm {
@@ -50,7 +51,7 @@ class MainLoop {
     const u32 b = block.b_tile(0);
     rows_ = ptx::wgmma_descriptor(kT.swapped ? b : a, Rows::kSlabBytes) +
             Rows::offset(first_row<B>(me.consumer, 0), 0);
-    cols_ = ptx::wgmma_descriptor(kT.swapped ? a : b, Cols::kSlabBytes);
+    cols_ = ptx::wgmma_descriptor(kT.swapped ? a : b, Cols::kSlabBytes) + Cols::offset(0, first_depth<B>(me.consumer));
 
     // One thread of the warp or the warpgroup releases each stage in each block that shares loads.
     const int target = B::kWarpsRelease ? me.lane() : me.lane() * 4 + me.warp;
@@ -74,7 +75,9 @@ class MainLoop {
       turn_parity_ ^= 1;
     }
     int step = piece.first_step;
-    if constexpr (kO.promoted) {
+    if constexpr (kO.widened()) {
+      widen(acc, piece, step, meanwhile);
+    } else if constexpr (kO.promoted) {
       promote(acc, piece, step, meanwhile, idle);
     } else if constexpr (B::kExact) {
       int exact[kG.blocks][kT.cols / 2] = {};  // undefined, they would be kept from the last tile
@@ -133,6 +136,52 @@ class MainLoop {
 #pragma unroll
     for (int block = 0; block < kG.blocks; ++block) ptx::pin_registers(acc[block]);
     release(previous);
+  }
+
+  // Widens each batch of weights into one of two sets of registers, while the tensor cores read the other.
+  template <class Meanwhile>
+  WW_DEVICE void widen(typename B::Accumulators& acc, const Piece& piece, int& step, Meanwhile meanwhile) {
+    using Weights = NarrowWeights<B>;
+    constexpr int kBatches = kT.tile_k / kT.consumers_k / kBatchDepth * kG.blocks;
+    static_assert(kBatches % 2 == 0);
+    const auto depth_of = [](int batch) { return batch / kG.blocks * kBatchDepth; };
+    Weights weights(block_, me_);
+    BatchFragments fragments[2];
+    int previous = 0;
+    for_each_accumulator([&](int block, int i) { acc[block][i] = 0; });
+#pragma unroll 1
+    do {
+      ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
+      typename Weights::Batch codes;
+      weights.read(codes, position_.stage, 0, 0);
+#pragma unroll
+      for (int batch = 0; batch < kBatches; ++batch) {
+        const int block = batch % kG.blocks;
+        BatchFragments& held = fragments[batch % 2];
+        weights.widen(codes, block, depth_of(batch), held);
+#pragma unroll
+        for (FragmentPairs& fragment : held) ptx::pin_registers(fragment);
+        ptx::wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          ptx::wgmma<kO.a.element, false, false>(acc[block], held[i], columns_at(0, step, depth_of(batch) + 16 * i), true);
+        }
+        ptx::wgmma_commit();
+        if (batch + 1 < kBatches) weights.read(codes, position_.stage, (batch + 1) % kG.blocks, depth_of(batch + 1));
+        ptx::wgmma_wait<1>();
+        // With a branch here, ptxas loses track of the fragments and serializes the products (C7513).
+        if (batch == 0)
+          ptx::mbarrier_arrive_if<(kG.multicast > 1)>(releases_ && step > piece.first_step, empty_ + 8 * previous);
+      }
+      previous = position_.stage;
+      position_.advance();
+      meanwhile(step - piece.first_step);
+    } while (++step < piece.end_step);
+    ptx::wgmma_wait<0>();
+#pragma unroll
+    for (int block = 0; block < kG.blocks; ++block) ptx::pin_registers(acc[block]);
+    release(previous);
+    for_each_accumulator([&](int block, int i) { acc[block][i] *= Weights::kShortfall; });
   }
 
   // Multiplies each unit of a stage from zero, and adds that to the accumulators while the tensor cores
@@ -209,15 +258,24 @@ class MainLoop {
 
   template <class Accumulator, int kCount>
   WW_DEVICE void issue(Accumulator (&acc)[kCount], int block, int col, int step, int k, bool add) const {
-    const u32 stage = position_.stage * (kG.stage_bytes / 16);
-    u64 rows = ptx::kDescriptorHigh | (rows_ + stage + Rows::offset(first_row<B>(0, block), k));
-    u64 cols = ptx::kDescriptorHigh | (cols_ + stage + Cols::offset(col, k));
-    if constexpr (kO.norm) {
-      const int height = norm_rows(block_.params.m);
-      (kT.swapped ? cols : rows) = ptx::unswizzled_descriptor(
-          block_.smem + kG.resident_offset + 2 * height * (step * kT.tile_k + k), 16 * height);
-    }
-    ptx::wgmma<Rows::kElement, Rows::kTransposed, Cols::kTransposed, Cols::kElement>(acc, rows, cols, add);
+    const u64 rows = kO.norm && !kT.swapped ? normalized_at(step, k)
+                                            : in_stage(rows_, Rows::offset(first_row<B>(0, block), k));
+    ptx::wgmma<Rows::kElement, Rows::kTransposed, Cols::kTransposed, Cols::kElement>(acc, rows, columns_at(col, step, k), add);
+  }
+
+  // These give descriptors.
+  WW_DEVICE u64 in_stage(u32 first, u32 offset) const {
+    return ptx::kDescriptorHigh | (first + position_.stage * (kG.stage_bytes / 16) + offset);
+  }
+
+  WW_DEVICE u64 columns_at(int col, int step, int k) const {
+    return kO.norm && kT.swapped ? normalized_at(step, k) : in_stage(cols_, Cols::offset(col, k));
+  }
+
+  WW_DEVICE u64 normalized_at(int step, int k) const {
+    const int height = norm_rows(block_.params.m);
+    const int first = step * kT.tile_k + first_depth<B>(me_.consumer);
+    return ptx::unswizzled_descriptor(block_.smem + kG.resident_offset + 2 * height * first, 16 * height) + height * k / 8;
   }
 
   WW_DEVICE void pass_turn(const Piece& piece, int step) const {

@@ -38,7 +38,7 @@ struct GemmParams {
   int m;
   int part_first_tile[kMaxParts];  // along N; no tile straddles two parts
   int part_first_column[kMaxParts + 1];
-  int a_batch_step, b_batch_step;  // 0 repeats one matrix
+  int a_batch_step, b_batch_step;  // 0 repeats one matrix. For a packed B, the strips of one
 
   u64 b_policy;
   int prefetch_steps;  // of B, into the L2, while the previous kernel is still running
@@ -48,10 +48,13 @@ struct GemmParams {
   const void* bias;
   float alpha, beta;
 
-  ScaleGrid a_scales, b_scales;
+  ScaleGrid a_scales;
+  ScaleGrid b_scales[kMaxParts];  // as `b`
+  int first_up_row;               // among the rows that the up weights' scales cover
+  int b_scale_shift;              // of a widened B: from a row to its scale's
   int k_blocks;  // of block scales
 
-  const int* ends;  // of each expert's rows
+  const int* ends;  // of each expert's rows, or of its run of K
   int experts;
   Divisor group_m, patches_n;
 

@@ -20,6 +20,7 @@ struct Source {
   int row, batch;
   int bytes;
   int ragged_rows = 0;
+  int first_k = 0;
 
   WW_DEVICE Source(const BoxMaps& maps, int first_row, int rows, int in_batch)
       : map(kMajorMn || rows == kExtent ? &maps.whole : &maps.edge),
@@ -35,7 +36,7 @@ struct Source {
     if constexpr (kMajorMn) {
 #pragma unroll
       for (int at = 0; at < kExtent; at += kSlab) {
-        if (at * kTileK * 2 < bytes) move(at * kTileK * 2, {row + at, step * kTileK, batch});
+        if (at * kTileK * 2 < bytes) move(at * kTileK * 2, {row + at, first_k + step * kTileK, batch});
       }
     } else if (bytes > 0) {
       int at = 0;
@@ -50,6 +51,36 @@ struct Source {
   }
 };
 
+// The same for packed weights. Their map has words of a chunk, chunks of a strip, and the strips of all
+// matrices in a row. A tile at the edge takes what follows, which reaches no result.
+template <OperandFormat kFormat, int kTileK, int kExtent>
+struct PackedSource {
+  const TensorMap* map;
+  int strip;
+  int bytes;
+
+  WW_DEVICE PackedSource(const BoxMaps& maps, int first_row, int rows, int first_strip)
+      : map(&maps.whole),
+        strip(first_strip + first_row / kStripRows),
+        bytes(rows > 0 ? packed_bytes(kFormat, kExtent, kTileK) : 0) {}
+
+  template <class Move>
+  WW_DEVICE void for_each_box(int step, Move move) const {
+    constexpr int kChunks = kTileK / PackedLayout{kFormat}.chunk_depth();
+    if (bytes > 0) move(0, {0, step * kChunks, strip});
+  }
+};
+
+template <class B, bool kPacked = B::kO.b.packed()>
+struct SourceOfB {
+  using Type = Source<B::kO.b, B::kT.tile_k, B::kO.b_major_n, B::kG.out_n, B::kG.tile_n>;
+};
+
+template <class B>
+struct SourceOfB<B, true> {
+  using Type = PackedSource<B::kO.b, B::kT.tile_k, B::kG.out_n>;
+};
+
 template <class B>
 class Producer {
   static constexpr Tiling kT = B::kT;
@@ -57,12 +88,12 @@ class Producer {
   static constexpr Geometry kG = B::kG;
   static constexpr int kHalves = kG.halves;
   // Large tiles leave the producer too few registers, and their products are too long to gain.
-  static constexpr bool kLoadsEarly = kO.constant_b && kG.entry_registers == 0 && !B::kGrouped;
+  static constexpr bool kLoadsEarly = kO.constant_b && kG.entry_registers == 0;
 
   struct Sources {
     Source<kO.a, kT.tile_k, kO.a_major_m, kG.tile_m, kG.tile_m, B::kGrouped ? ragged_box_rows(kG.tile_m) : 0>
         a;
-    Source<kO.b, kT.tile_k, kO.b_major_n, kG.out_n, kG.tile_n> b;
+    typename SourceOfB<B>::Type b;
 
     // Under swiglu the up weights' map is as far into the next BoxMaps.
     WW_DEVICE const TensorMap* b_map(int half) const {
@@ -72,6 +103,12 @@ class Producer {
 
  public:
   WW_DEVICE explicit Producer(const B& block) : block_(block), params_(block.params) {}
+
+  // For a block that cannot know its tiles yet.
+  WW_DEVICE void prefetch_maps() const {
+    for (int half = 0; half < kHalves; ++half) ptx::prefetch_tensor_map(&params_.b[half].whole);
+    ptx::prefetch_tensor_map(B::kGrouped ? &params_.a.edge : &params_.a.whole);
+  }
 
   // All that may happen while the previous kernel is still running.
   WW_DEVICE void warm_caches() const {
@@ -93,7 +130,7 @@ class Producer {
 
   WW_DEVICE void run() const {
     typename B::Position position;
-    PieceWalk pieces = block_.pieces();
+    auto pieces = block_.pieces();
     Piece piece;
     bool more = pieces.next(piece);
     if (B::kGrouped && !more) return;
@@ -102,7 +139,7 @@ class Producer {
 #pragma unroll 1
     for (int stage = 0; stage < early; ++stage) fill_b(stage, from, piece.first_step + stage);
     if (Piece later;
-        early > 0 && piece.first_step + early == piece.end_step && !PieceWalk(pieces).next(later))
+        early > 0 && piece.first_step + early == piece.end_step && !decltype(pieces)(pieces).next(later))
       ptx::launch_dependents();  // the last weights are on their way
     ptx::wait_for_prior_grids();
     if (params_.early_release) ptx::launch_dependents();
@@ -138,8 +175,15 @@ class Producer {
 
   WW_DEVICE Sources sources(int patch) const {
     const Tile tile = block_.tile(patch);
-    return {{params_.a, tile.m, kO.norm ? 0 : tile.m_end - tile.m, tile.batch * params_.a_batch_step},
+    Sources from{{params_.a, tile.m, kO.norm ? 0 : tile.m_end - tile.m, tile.batch * params_.a_batch_step},
             {params_.b[tile.part], tile.b_row, tile.n_end - tile.n, tile.b_batch * params_.b_batch_step}};
+    // These maps have a matrix that starts at each row. The first step begins before it, where TMA gives zeros,
+    // so that the last ends with the expert's rows.
+    if constexpr (B::kGroupedK) {
+      from.a.batch = from.b.batch = block_.experts().row_start(tile.batch);
+      from.a.first_k = from.b.first_k = block_.experts().rows_of(tile.batch) - block_.steps_of(tile.batch) * kT.tile_k;
+    }
+    return from;
   }
 
   // Blocks that share an operand load all of it in turn, which puts no limit on the tile's width.
@@ -166,7 +210,7 @@ class Producer {
     for (int half = 0; half < kHalves; ++half) {
       if (!loads_b(step)) continue;
       from.b.for_each_box(step, [&](u32 offset, ptx::BoxOrigin at) {
-        load<kT.cluster_m, 1>(block_.b_tile(stage) + half * kG.out_n * kSlabRowBytes + offset,
+        load<kT.cluster_m, 1>(block_.b_tile(stage) + half * kG.b_half_bytes + offset,
                               from.b_map(half), at, full, block_.rank - block_.m_rank(), params_.b_policy);
       });
     }

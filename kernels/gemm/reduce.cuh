@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/gemm/block.cuh"
+#include "kernels/ptx/shared.cuh"
 #include "kernels/ptx/tma.cuh"
 
 namespace warpwright::gemm {
@@ -26,6 +27,31 @@ template <class B>
 WW_DEVICE float* group_of(typename B::Accumulators& acc, int out_block, int out_group, int half) {
   return B::kT.swapped ? &acc[out_block + half * B::kG.out_blocks][4 * out_group]
                        : &acc[out_block][4 * (out_group + half * B::kG.out_groups)];
+}
+
+// Within the block. Returns whether this consumer now has the sums of its rows, and goes on with them.
+template <class B>
+WW_DEVICE bool add_up_consumers(const B& block, ConsumerThread me, typename B::Accumulators& acc) {
+  constexpr int kGroups = B::kT.cols / 8;
+  constexpr int kSharers = B::kG.sharers;
+  const auto for_each_group = [&](int sender, auto visit) {
+    const u32 first = block.smem + B::kG.sums_offset + 16 * me.thread +
+                      (sender - kSharers) * B::kG.blocks * kGroups * kGroupBytes;
+#pragma unroll
+    for (int i = 0; i < B::kG.blocks * kGroups; ++i)
+      visit(&acc[i / kGroups][i % kGroups * 4], first + i * kGroupBytes);
+  };
+  const bool adds = me.consumer < kSharers;
+  if constexpr (B::kT.cluster_k == 1) sync_consumers<B>();  // the last tile's have been read
+  if (!adds)
+    for_each_group(me.consumer, [](float* group, u32 slot) { ptx::store_shared_float4(slot, group_at(group)); });
+  sync_consumers<B>();
+#pragma unroll
+  for (int share = 1; adds && share < B::kT.consumers_k; ++share) {
+    for_each_group(me.consumer + share * kSharers,
+                   [](float* group, u32 slot) { add_group<B>(group, ptx::load_shared_float4(slot)); });
+  }
+  return adds;
 }
 
 // Through the cluster. The tile is cut into units that are dealt out to the blocks along K. Each block sends

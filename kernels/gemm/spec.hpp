@@ -7,6 +7,7 @@
 
 #include "kernels/format.hpp"
 #include "kernels/gemm/steps.hpp"
+#include "kernels/packing.hpp"
 
 namespace warpwright::gemm {
 
@@ -20,7 +21,7 @@ enum class StoreMode : u8 {
 struct Tiling {
   int rows = 128;   // a multiple of 64 for each consumer, or a multiple of 8 under 64
   int cols = 256;   // a multiple of 8
-  int tile_k = 64;  // of K in one stage: one, two or four slabs
+  int tile_k = 64;  // of K in one stage: one, two or four slabs, or twice that if B is widened
   int stages = 4;
   int consumers = 2;      // warpgroups
   bool pingpong = false;  // consumers take whole tiles in turn, instead of sharing each tile's rows
@@ -31,6 +32,7 @@ struct Tiling {
   bool stream_k = false;  // workers may divide a tile's K and add up through the workspace
   StoreMode store = StoreMode::overlapped;
   int staging = 2;  // chunk buffers for each consumer; 0 reuses the drained stages: one tile a block
+  int consumers_k = 1;  // of the consumers, so many divide each stage's K and add up through shared memory
 
   bool operator==(const Tiling&) const = default;
 };
@@ -47,6 +49,11 @@ struct Operands {
   int expert_slots = 0;     // room in the table of a grouped product: 0, or a power of two from 32
   bool norm = false;        // A is RMS-normalised into shared memory, and stays there
   bool constant_b = false;  // no kernel that may still be running writes B, so it can be loaded at once
+
+  // B is narrower than A. The consumers widen it in their registers, so it must take the rows.
+  [[nodiscard]] WW_SHARED bool widened() const { return b.scaled() && !a.scaled(); }
+  // A second loading warp puts scales in the stages.
+  [[nodiscard]] WW_SHARED bool loads_scales() const { return b.block_scaled() && !b.packed(); }
 };
 
 struct KernelSpec {
@@ -76,7 +83,7 @@ struct Geometry {
   int out_n;           // columns of D: half of tile_n under swiglu
   int halves;          // of the tile's rows of B: 2 for gates and up projections, or else 1
   bool gated;
-  int sharers;       // consumers that work on one tile
+  int sharers;       // consumers that divide one tile's rows
   int blocks;        // of 64 rows, for each consumer
   int accumulators;  // registers for each thread
   int slab, slabs;   // elements of K in a swizzled row of A, and such rows in a stage
@@ -87,12 +94,13 @@ struct Geometry {
   int multicast, cluster;
 
   int a_bytes, b_bytes, stage_bytes;
-  int slab_scales;         // floats in shared memory: A's, then B's
+  int b_half_bytes;        // from a stage's gates to its up weights
+  int slab_scales, stage_scales;  // floats in shared memory, for 128 of K and for a stage: A's, then B's
   int tile_scales;         // for each consumer: its rows', then the columns'
   int unit_groups, units;  // what the blocks of a K split divide among them to add up
   int inbox_bytes;         // for each consumer
   bool inbox_in_stages, staging_in_stages;
-  int inbox_offset, staging_offset, scale_offset, table_offset, resident_offset, barrier_offset, smem_bytes;
+  int inbox_offset, sums_offset, staging_offset, scale_offset, table_offset, resident_offset, barrier_offset, smem_bytes;
 
   int threads, blocks_per_sm;
   int entry_registers, producer_registers, consumer_registers;  // all 0 if none are moved
@@ -103,6 +111,11 @@ WW_SHARED int slab_depth(OperandFormat format) { return kSlabRowBytes * 8 / bits
 
 WW_SHARED int operand_bytes(int extent, bool major_mn, int slabs) {
   return (major_mn ? round_up(extent, kSlab) : extent) * slabs * kSlabRowBytes;
+}
+
+// Of whole strips, in one stage.
+WW_SHARED int packed_bytes(OperandFormat format, int rows, int tile_k) {
+  return static_cast<int>(PackedLayout{format}.matrix_bytes(rows, tile_k));
 }
 
 // An expert's last tile is loaded in boxes of this many rows: a quarter of the tile, or else less.
@@ -119,7 +132,7 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.halves = spec.operands.epilogue.columns_in();
   g.gated = g.halves > 1;
   g.out_n = g.tile_n / g.halves;
-  g.sharers = t.pingpong ? 1 : t.consumers;
+  g.sharers = t.pingpong ? 1 : t.consumers / t.consumers_k;
   g.blocks = ceil_div(t.rows, kMmaRows * g.sharers);
   g.accumulators = g.blocks * t.cols / 2;
   g.slab = slab_depth(spec.operands.a);
@@ -137,14 +150,20 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
 WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
   const Tiling& t = spec.tiling;
   g.a_bytes = spec.operands.norm ? 0 : operand_bytes(g.tile_m, spec.operands.a_major_m, g.slabs);
-  g.b_bytes = operand_bytes(g.tile_n, spec.operands.b_major_n, t.tile_k / slab_depth(spec.operands.b));
+  if (spec.operands.b.packed()) {
+    g.b_half_bytes = round_up(packed_bytes(spec.operands.b, g.out_n, t.tile_k), 128);
+    g.b_bytes = round_up(g.halves * g.b_half_bytes, spec.operands.norm ? 128 : 1024);
+  } else {
+    g.b_half_bytes = g.out_n * kSlabRowBytes;
+    g.b_bytes = operand_bytes(g.tile_n, spec.operands.b_major_n, t.tile_k / slab_depth(spec.operands.b));
+  }
   g.stage_bytes = g.a_bytes + g.b_bytes;
 
   const bool direct = t.store == StoreMode::direct;
   g.unit_groups = direct ? 1 : 8;
   g.units = direct ? g.out_blocks * g.out_groups : g.chunks;
   g.inbox_bytes = ceil_div(g.units, t.cluster_k) * (t.cluster_k - 1) * g.unit_groups * g.halves * kGroupBytes;
-  const int inboxes = t.consumers * g.inbox_bytes;
+  const int inboxes = t.consumers / t.consumers_k * g.inbox_bytes;
   g.inbox_in_stages = inboxes > 16 * 1024;  // a small one gets its own room, which saves a cluster barrier
   g.staging_in_stages = !direct && t.staging == 0;
 
@@ -156,21 +175,27 @@ WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
   g.staging_offset = g.staging_in_stages ? reused_by_inbox : end;
   end += direct ? 0 : t.consumers * t.staging * kChunkBytes;
   g.inbox_offset = g.inbox_in_stages ? 0 : end;
-  g.scale_offset = end + inboxes - reused_by_inbox;
+  g.sums_offset = end + inboxes - reused_by_inbox;
+  g.scale_offset = g.sums_offset + (t.consumers_k - 1) * g.sharers * g.accumulators / 4 * kGroupBytes;
 
-  if (spec.operands.b.block_scaled()) {
+  if (spec.operands.widened()) {
+    g.slab_scales = spec.operands.loads_scales() ? g.tile_n : 0;
+  } else if (spec.operands.b.block_scaled()) {
     g.slab_scales = g.tile_m + round_up(g.tile_n / g.scale_grain, 4);
   } else if (spec.operands.b.scaled()) {
     g.tile_scales = g.blocks * kMmaRows + t.cols;
   }
-  g.table_offset = g.scale_offset + 4 * (t.stages * g.slabs * g.slab_scales + t.consumers * g.tile_scales);
+  g.stage_scales = t.tile_k / kScaleBlock * g.slab_scales;
+  g.table_offset = g.scale_offset + 4 * (t.stages * g.stage_scales + t.consumers * g.tile_scales);
   g.resident_offset = g.table_offset + 8 * spec.operands.expert_slots;
   g.barrier_offset = g.resident_offset + (spec.operands.norm ? kResidentBytes : 0);
   g.smem_bytes = g.barrier_offset + 8 * (2 * t.stages + t.consumers);
 }
 
-// Registers that a consumer's main loop fills with accumulators, two partial products and their scales.
+// Registers that a consumer's main loop fills with accumulators, two partial products and their scales,
+// or with two batches of fragments and the codes of the next.
 WW_SHARED int loop_registers(const KernelSpec& spec, const Geometry& g) {
+  if (spec.operands.widened()) return g.accumulators + 32 + (spec.operands.b.packed() ? 8 : 16);
   const Tiling& t = spec.tiling;
   const int cols = t.cols / g.splits;
   const int scales = 2 * (2 + (t.swapped ? cols / 4 : ceil_div(cols, g.scale_grain)));
@@ -185,15 +210,17 @@ WW_SHARED void share_registers(const KernelSpec& spec, Geometry& g) {
   if (t.store == StoreMode::overlapped) g.held_chunks = lesser(g.chunks, greater(0, for_data - in_loop) / 16);
   const int data = in_loop + 16 * g.held_chunks;
   // Registers move between whole warpgroups. Where none need to, there are only the warps that load.
-  if (data > (t.consumers == 3 ? 48 : 96) && t.consumers > 1) {
+  const int unmoved = (t.consumers == 3 ? 48 : 96) + (spec.operands.widened() ? 24 : 0);
+  if (data > unmoved && (t.consumers == 2 || t.consumers == 3)) {
     g.entry_registers = t.consumers == 2 ? 168 : 128;
     g.producer_registers = t.consumers == 2 ? 40 : 32;
     g.consumer_registers = t.consumers == 2 ? 232 : 160;
   }
-  const int loading_warps = spec.operands.b.block_scaled() ? 2 : 1;
+  const int loading_warps = spec.operands.loads_scales() ? 2 : 1;
   g.threads = t.consumers * kWarpgroup + (g.entry_registers > 0 ? kWarpgroup : 32 * loading_warps);
   const bool epilogue_loads = spec.operands.epilogue.registers() > 0 || spec.operands.b.scaled();
-  const int most = data + (epilogue_loads && t.swapped ? 24 : 0);  // in the epilogue
+  // In the epilogue, by when the fragments are gone.
+  const int most = spec.operands.widened() ? data - 16 : data + (epilogue_loads && t.swapped ? 24 : 0);
   const bool few_registers = (t.consumers == 1 && most <= 128) || (t.consumers == 2 && most <= 48);
   g.blocks_per_sm = few_registers && g.smem_bytes <= kHalfSmBytes ? 2 : 1;
 }

@@ -72,7 +72,7 @@ struct Apply<Step::gate> {
     for (int i = 0; i < Fragment<B>::kResults; ++i) {
       float& value = fragment.result(i);
       value = activate(B::kO.epilogue.activation, value);
-      value = __fmul_rn(value, fragment.result(i, 1));
+      value = __fmul_rn(value, up_factor(B::kO.epilogue.activation, fragment.result(i, 1)));
     }
   }
 };
@@ -82,16 +82,17 @@ struct Apply<Step::add> {
   template <class B>
   WW_DEVICE static void run(const Fragment<B>& fragment, const GemmParams& params) {
     if (params.addend.data == nullptr) return;
+    constexpr int kLines = Fragment<B>::kLines;
+    constexpr int kGroups = B::kG.out_groups;
+    // A row of the addend at a time, or the addresses of all would be kept.
 #pragma unroll
-    for (int line = 0; line < Fragment<B>::kLines; ++line) {
-      const auto addend = fragment.line_of(params.addend, line);
-#pragma unroll
-      for (int group = 0; group < B::kG.out_groups; ++group) {
-        const float2 more = addend.load(8 * group);
-        float* values = fragment.pair(line, group);
-        values[0] = __fmaf_rn(params.beta, more.x, values[0]);
-        values[1] = __fmaf_rn(params.beta, more.y, values[1]);
-      }
+    for (int i = 0; i < kLines * kGroups; ++i) {
+      const int line = B::kT.swapped ? i % kLines : i / kGroups;
+      const int group = B::kT.swapped ? i / kLines : i % kGroups;
+      const float2 more = fragment.line_of(params.addend, line).load(8 * group);
+      float* values = fragment.pair(line, group);
+      values[0] = __fmaf_rn(params.beta, more.x, values[0]);
+      values[1] = __fmaf_rn(params.beta, more.y, values[1]);
     }
   }
 };

@@ -5,7 +5,10 @@
 
 namespace warpwright::gemm {
 
-enum class Nonlinearity : u8 { none, relu, gelu, gelu_tanh, silu };
+enum class Nonlinearity : u8 { none, relu, gelu, gelu_tanh, silu, clamped_silu };
+
+// `clamped_silu` is for gates. It holds them under this, and the up projections within it.
+constexpr float kGateLimit = 7;
 
 // A null bias or addend is a test at run time, so that products with either or both share a kernel.
 enum class Step : u8 {

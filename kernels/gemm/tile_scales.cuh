@@ -54,10 +54,9 @@ class TileScales {
     const GemmParams& params = block_.params;
     if constexpr (kOfB) {
       const bool up = kG.gated && at >= kG.out_n;
-      const int n = tile.n + at - (up ? kG.out_n : 0);
-      if (n < tile.n_end)
-        ptx::copy_word(slot(index),
-                       params.b_scales.at(tile.b_batch, n + (up ? params.part_first_column[1] : 0), 0));
+      const int n = at - (up ? kG.out_n : 0);
+      if (tile.n + n < tile.n_end)
+        ptx::copy_word(slot(index), params.b_scales[tile.part + up].at(tile.b_batch, tile.b_row + n + up * params.first_up_row, 0));
     } else if (tile.m + at < tile.m_end) {
       ptx::copy_word(slot(index), params.a_scales.at(tile.batch, tile.m + at, 0));
     }

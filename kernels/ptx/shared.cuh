@@ -11,6 +11,21 @@ WW_DEVICE int load_shared_int(u32 address) {
   return value;
 }
 
+WW_DEVICE u32 load_shared_u16(u32 address) {
+  u32 value;
+  asm volatile("ld.shared.u16 %0, [%1];" : "=r"(value) : "r"(address) : "memory");
+  return value;
+}
+
+WW_DEVICE uint4 load_shared_vector(u32 address) {
+  uint4 value;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "r"(address)
+               : "memory");
+  return value;
+}
+
 WW_DEVICE float load_shared_float(u32 address) { return __int_as_float(load_shared_int(address)); }
 
 WW_DEVICE float2 load_shared_float2(u32 address) {
@@ -27,6 +42,11 @@ WW_DEVICE void store_shared_vector(u32 address, uint4 value) {
   asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(value.x), "r"(value.y),
                "r"(value.z), "r"(value.w)
                : "memory");
+}
+
+WW_DEVICE void store_shared_float4(u32 address, float4 value) {
+  store_shared_vector(address, {__float_as_uint(value.x), __float_as_uint(value.y), __float_as_uint(value.z),
+                                __float_as_uint(value.w)});
 }
 
 WW_DEVICE void copy_word(u32 to, const void* from) {

@@ -85,6 +85,22 @@ WW_DEVICE void mbarrier_arrive_remote(u32 mapped_barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(mapped_barrier) : "memory");
 }
 
+// Either of those arrivals, without a branch. The address is a mapped one if `kRemote`.
+template <bool kRemote>
+WW_DEVICE void mbarrier_arrive_if(bool arrives, u32 barrier) {
+#define WW_ARRIVE(space)                                                                                \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::" space ".b64 _, [%0]; }" \
+               :                                                                                        \
+               : "r"(barrier), "r"(u32{arrives})                                                        \
+               : "memory")
+  if constexpr (kRemote) {
+    WW_ARRIVE("cluster");
+  } else {
+    WW_ARRIVE("cta");
+  }
+#undef WW_ARRIVE
+}
+
 // Writes 16 bytes to another block, and counts them on a barrier of that block.
 WW_DEVICE void store_remote(u32 mapped_address, float4 value, u32 mapped_barrier) {
   asm volatile(

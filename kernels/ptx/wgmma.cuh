@@ -1,4 +1,5 @@
-// The warpgroup's tensor-core instruction, for operands in shared memory. Accumulates in fp32, or int32.
+// The warpgroup's tensor-core instruction, for operands in shared memory, or the rows in
+// registers. Accumulates in fp32, or int32.
 #pragma once
 
 #include "kernels/ptx/types.hpp"
@@ -21,8 +22,8 @@ WW_DEVICE void pin_registers(float (&acc)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(acc[i])::"memory");
 }
 
-template <int kCount>
-WW_DEVICE void pin_registers(int (&acc)[kCount]) {
+template <class Word, int kCount>
+WW_DEVICE void pin_registers(Word (&acc)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(acc[i])::"memory");
 }
@@ -117,10 +118,18 @@ WW_DEVICE u64 unswizzled_descriptor(u32 address, u32 pitch_bytes) {
                : WW_ACC_##n(as)                                                                             \
                : "l"(a), "l"(b), "r"(u32{add}),                                                              \
                  "C"(WgmmaTypes<kA, kB>::kText), "C"(WgmmaFlags<kA, kAMajorMn, kBMajorMn>::kText))
-#define WW_WGMMA(n, ...)                                                       \
-  if constexpr (kCount == n / 2) {                                             \
-    if constexpr (kA == Element::int8) WW_WGMMA_OF("+r", n, __VA_ARGS__);      \
-    else WW_WGMMA_OF("+f", n, __VA_ARGS__);                                    \
+// The same, with three more operands for the rest of a fragment.
+#define WW_WGMMA_HELD(n, a_, b_, add_, types_, flags_, a1_, a2_, a3_)                                          \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %" #add_ ", 0; wgmma.mma_async.sync.aligned.m64n" #n "%" #types_ \
+               " {" WW_NAMES_##n "}, {%" #a_ ", %" #a1_ ", %" #a2_ ", %" #a3_ "}, %" #b_ ", p%" #flags_ "; }"  \
+               : WW_ACC_##n("+f")                                                                           \
+               : "r"(a[0]), "l"(b), "r"(u32{add}), "C"(WgmmaTypes<kA, kB>::kText), "C"(kHeldFlags),          \
+                 "r"(a[1]), "r"(a[2]), "r"(a[3]))
+#define WW_WGMMA(n, a_, b_, add_, types_, flags_, a1_, a2_, a3_)                                    \
+  if constexpr (kCount == n / 2) {                                                                  \
+    if constexpr (sizeof(Rows) == 16) WW_WGMMA_HELD(n, a_, b_, add_, types_, flags_, a1_, a2_, a3_); \
+    else if constexpr (kA == Element::int8) WW_WGMMA_OF("+r", n, a_, b_, add_, types_, flags_);     \
+    else WW_WGMMA_OF("+f", n, a_, b_, add_, types_, flags_);                                        \
   }
 
 template <Element kA, Element kB> struct WgmmaTypes;
@@ -139,44 +148,46 @@ template <Element kA, bool kAMajorMn, bool kBMajorMn, int kBytes = kA == Element
 struct WgmmaFlags { static constexpr char kText[] = {',', '1', ',', '1', ',', '0' + kAMajorMn, ',', '0' + kBMajorMn, 0}; };
 template <Element kA> struct WgmmaFlags<kA, false, false, 1> { static constexpr char kText[] = ",1,1"; };
 template <Element kA> struct WgmmaFlags<kA, false, false, 0> { static constexpr char kText[] = " "; };
+constexpr char kHeldFlags[] = ",1,1,0";
 
 // acc = (add ? acc : 0) + A B over 32 bytes of K, for 64 rows and 2 * kCount columns. Lane l of warp w holds
 // in acc[i] the row 16 w + l / 4 + 8 (i / 2 % 2) and the column 8 (i / 4) + 2 (l % 4) + i % 2.
-template <Element kA, bool kAMajorMn, bool kBMajorMn, Element kB = kA, class Accumulator, int kCount>
-WW_DEVICE void wgmma(Accumulator (&acc)[kCount], u64 a, u64 b, bool add) {
+// `a` is a descriptor, or in 16 bits the four words of a fragment, which is laid out as mma.sync's.
+template <Element kA, bool kAMajorMn, bool kBMajorMn, Element kB = kA, class Accumulator, int kCount, class Rows>
+WW_DEVICE void wgmma(Accumulator (&acc)[kCount], const Rows& a, u64 b, bool add) {
   static_assert(kCount % 4 == 0 && kCount <= 128);
-  WW_WGMMA(8, 4, 5, 6, 7, 8)
-  WW_WGMMA(16, 8, 9, 10, 11, 12)
-  WW_WGMMA(24, 12, 13, 14, 15, 16)
-  WW_WGMMA(32, 16, 17, 18, 19, 20)
-  WW_WGMMA(40, 20, 21, 22, 23, 24)
-  WW_WGMMA(48, 24, 25, 26, 27, 28)
-  WW_WGMMA(56, 28, 29, 30, 31, 32)
-  WW_WGMMA(64, 32, 33, 34, 35, 36)
-  WW_WGMMA(72, 36, 37, 38, 39, 40)
-  WW_WGMMA(80, 40, 41, 42, 43, 44)
-  WW_WGMMA(88, 44, 45, 46, 47, 48)
-  WW_WGMMA(96, 48, 49, 50, 51, 52)
-  WW_WGMMA(104, 52, 53, 54, 55, 56)
-  WW_WGMMA(112, 56, 57, 58, 59, 60)
-  WW_WGMMA(120, 60, 61, 62, 63, 64)
-  WW_WGMMA(128, 64, 65, 66, 67, 68)
-  WW_WGMMA(136, 68, 69, 70, 71, 72)
-  WW_WGMMA(144, 72, 73, 74, 75, 76)
-  WW_WGMMA(152, 76, 77, 78, 79, 80)
-  WW_WGMMA(160, 80, 81, 82, 83, 84)
-  WW_WGMMA(168, 84, 85, 86, 87, 88)
-  WW_WGMMA(176, 88, 89, 90, 91, 92)
-  WW_WGMMA(184, 92, 93, 94, 95, 96)
-  WW_WGMMA(192, 96, 97, 98, 99, 100)
-  WW_WGMMA(200, 100, 101, 102, 103, 104)
-  WW_WGMMA(208, 104, 105, 106, 107, 108)
-  WW_WGMMA(216, 108, 109, 110, 111, 112)
-  WW_WGMMA(224, 112, 113, 114, 115, 116)
-  WW_WGMMA(232, 116, 117, 118, 119, 120)
-  WW_WGMMA(240, 120, 121, 122, 123, 124)
-  WW_WGMMA(248, 124, 125, 126, 127, 128)
-  WW_WGMMA(256, 128, 129, 130, 131, 132)
+  WW_WGMMA(8, 4, 5, 6, 7, 8, 9, 10, 11)
+  WW_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)
+  WW_WGMMA(24, 12, 13, 14, 15, 16, 17, 18, 19)
+  WW_WGMMA(32, 16, 17, 18, 19, 20, 21, 22, 23)
+  WW_WGMMA(40, 20, 21, 22, 23, 24, 25, 26, 27)
+  WW_WGMMA(48, 24, 25, 26, 27, 28, 29, 30, 31)
+  WW_WGMMA(56, 28, 29, 30, 31, 32, 33, 34, 35)
+  WW_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
+  WW_WGMMA(72, 36, 37, 38, 39, 40, 41, 42, 43)
+  WW_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
+  WW_WGMMA(88, 44, 45, 46, 47, 48, 49, 50, 51)
+  WW_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)
+  WW_WGMMA(104, 52, 53, 54, 55, 56, 57, 58, 59)
+  WW_WGMMA(112, 56, 57, 58, 59, 60, 61, 62, 63)
+  WW_WGMMA(120, 60, 61, 62, 63, 64, 65, 66, 67)
+  WW_WGMMA(128, 64, 65, 66, 67, 68, 69, 70, 71)
+  WW_WGMMA(136, 68, 69, 70, 71, 72, 73, 74, 75)
+  WW_WGMMA(144, 72, 73, 74, 75, 76, 77, 78, 79)
+  WW_WGMMA(152, 76, 77, 78, 79, 80, 81, 82, 83)
+  WW_WGMMA(160, 80, 81, 82, 83, 84, 85, 86, 87)
+  WW_WGMMA(168, 84, 85, 86, 87, 88, 89, 90, 91)
+  WW_WGMMA(176, 88, 89, 90, 91, 92, 93, 94, 95)
+  WW_WGMMA(184, 92, 93, 94, 95, 96, 97, 98, 99)
+  WW_WGMMA(192, 96, 97, 98, 99, 100, 101, 102, 103)
+  WW_WGMMA(200, 100, 101, 102, 103, 104, 105, 106, 107)
+  WW_WGMMA(208, 104, 105, 106, 107, 108, 109, 110, 111)
+  WW_WGMMA(216, 108, 109, 110, 111, 112, 113, 114, 115)
+  WW_WGMMA(224, 112, 113, 114, 115, 116, 117, 118, 119)
+  WW_WGMMA(232, 116, 117, 118, 119, 120, 121, 122, 123)
+  WW_WGMMA(240, 120, 121, 122, 123, 124, 125, 126, 127)
+  WW_WGMMA(248, 124, 125, 126, 127, 128, 129, 130, 131)
+  WW_WGMMA(256, 128, 129, 130, 131, 132, 133, 134, 135)
 }
 // clang-format on
 

@@ -31,13 +31,36 @@ WW_DEVICE u8 cut_to_byte(Element type, float value) {
   return static_cast<u8>((half >> 8 & 0x80) | lesser(0x7EU, (half & 0x7FFF) >> 7));
 }
 
-// Normal values: the SplitMix64 mixer, then the Box-Muller transform.
+// The SplitMix64 mixer.
+WW_DEVICE u64 random_bits(u64 seed, i64 index) {
+  u64 bits = (seed << 48) + (index + 1) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
+// Even codes and zero points, and scales from half of the given one to one and a half.
+WW_DEVICE void fill_packed(const FillPackedParams& params) {
+  const PackedLayout layout = params.layout;
+  for_each_index(params.bytes / 2, [&](i64 i) {
+    const u64 bits = random_bits(params.seed, i);
+    const i64 place = 2 * i % layout.chunk_bytes();
+    const auto scale = [&](int byte) { return params.scale * (0.5F + (bits >> 8 * byte & 255) / 256.0F); };
+    u16& stored = static_cast<u16*>(params.data)[i];
+    if (place < layout.scales_start() || place >= layout.zeros_start()) {
+      stored = static_cast<u16>(bits);
+    } else if (layout.has_zeros()) {
+      ptx::store_element(layout.format.scale.element, params.data, i, scale(0));
+    } else {
+      stored = static_cast<u16>(__float_as_uint(scale(0)) >> 23 | __float_as_uint(scale(1)) >> 23 << 8);
+    }
+  });
+}
+
+// Normal values, by the Box-Muller transform.
 WW_DEVICE void fill(const FillParams& params) {
   for_each_index(params.count, [&](i64 i) {
-    u64 bits = (params.seed << 48) + (i + 1) * 0x9E3779B97F4A7C15;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    bits ^= bits >> 31;
+    const u64 bits = random_bits(params.seed, i);
     const float radius = sqrtf(-2.0F * logf(static_cast<float>((bits >> 40) + 1) * 0x1p-24F));
     const float turn = static_cast<float>(bits & 0xFFFFFF) * 0x1p-23F;
     const float value = params.scale * radius * cospif(turn);
@@ -71,7 +94,7 @@ WW_DEVICE void finish_with(const FinishParams& params) {
     for (const gemm::Step step : kList.steps) {
       if (step == alpha_bias) value = biased(column);
       if (step == activate || step == gate) value = gemm::activate(params.epilogue.activation, value);
-      if (step == gate) value *= biased(params.extents.columns + column);
+      if (step == gate) value *= gemm::up_factor(params.epilogue.activation, biased(params.extents.columns + column));
       if (step == add) value += params.beta * at(params.addend, column);
     }
     ptx::store_element(params.out.type, params.out.data, params.out.index(batch, row, column), value);

@@ -4,6 +4,7 @@
 #include "kernels/format.hpp"
 #include "kernels/gemm/params.hpp"
 #include "kernels/gemm/steps.hpp"
+#include "kernels/packing.hpp"
 
 namespace warpwright::util {
 
@@ -31,6 +32,14 @@ struct FillParams {
   void* data;
   Element type;
   i64 count;
+  float scale;
+  u64 seed;
+};
+
+struct FillPackedParams {
+  void* data;
+  PackedLayout layout;
+  i64 bytes;
   float scale;
   u64 seed;
 };
@@ -70,6 +79,10 @@ struct ReferenceParams {
   float alpha, beta;
   gemm::ScaleGrid a_scales, b_scales;  // or null
   int b_scale_rows = 1;                // that share one scale
+  OperandFormat b_format;
+  // The columns at which B's later parts start. A part's packed rows, or scales, begin with the whole strip or
+  // block in which its start falls.
+  i64 part_starts[2] = {};
 };
 
 struct Discrepancy {

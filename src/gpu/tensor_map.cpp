@@ -9,6 +9,7 @@ namespace {
 
 CUtensorMapDataType type_of(int element_bytes) {
   if (element_bytes == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  if (element_bytes == 8) return CU_TENSOR_MAP_DATA_TYPE_UINT64;
   return element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
 }
 

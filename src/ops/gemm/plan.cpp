@@ -67,8 +67,8 @@ void require(const void* pointer, const char* operand, DType dtype) {
   }
 }
 
-void check_scales(const Scales& scales, const char* operand, const GemmProblem& problem) {
-  if (is_scaled(problem)) {
+void check_scales(const Scales& scales, const char* operand, bool wanted, const GemmProblem& problem) {
+  if (wanted) {
     require(scales.data, operand, DType::fp32);
   } else if (scales.data != nullptr) {
     throw std::invalid_argument(
@@ -129,11 +129,14 @@ struct GemmPlan::State {
     if (arguments.beta != 0) require(arguments.c, "C", output_type(problem));
     if (!multiplies(arguments)) return;
     require(arguments.a, "A", problem.dtype);
-    for (int part = 0; part < part_count(problem); ++part) require(arguments.b.at(part), "B", problem.dtype);
+    for (int part = 0; part < part_count(problem); ++part) {
+      require(arguments.b.at(part), "B", b_type(problem));
+      check_scales(part == 0 ? arguments.b_scales : arguments.part_scales.at(part - 1), "B's scales",
+                   has_b_scales(problem), problem);
+    }
     if (problem.norm) ops::require_aligned("the norm's weight", arguments.norm.weight, 16);
-    check_scales(arguments.a_scales, "A's scales", problem);
-    check_scales(arguments.b_scales, "B's scales", problem);
-    if (problem.experts > 0 &&
+    check_scales(arguments.a_scales, "A's scales", is_scaled(problem), problem);
+    if (expert_count(problem) > 0 &&
         (arguments.ends == nullptr || std::bit_cast<std::uintptr_t>(arguments.ends) % 4 != 0)) {
       throw std::invalid_argument(
           fmt::format("ends is {}, which is no address of int32 values", fmt::ptr(arguments.ends)));
@@ -160,6 +163,8 @@ void GemmPlan::launch(const GemmArguments& arguments, Workspace workspace, Strea
   state_->check(arguments);
   const gpu::DeviceScope scope(task.device.ordinal);
   if (!state_->multiplies(arguments)) {
+    if (task.problem.experts > 0 && task.problem.bias)
+      throw std::invalid_argument("experts with a bias need a k and an alpha that are not 0");
     gemm::Finisher(task.device).launch(gemm::Finisher::params_for(task.problem, arguments), stream);
     return;
   }

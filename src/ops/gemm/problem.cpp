@@ -217,6 +217,12 @@ double flops(const GemmProblem& problem) {
          static_cast<double>(problem.k);
 }
 
+std::int64_t b_row_offset(const GemmProblem& problem, std::int64_t row) {
+  const OperandFormat format = b_format(problem);
+  if (format.packed()) return PackedLayout{format}.chunk_at(row, 0, problem.k);
+  return row * row_bytes(format, storage_b(problem).row_stride);
+}
+
 double b_matrix_bytes(const GemmProblem& problem) {
   const OperandFormat format = b_format(problem);
   if (format.packed()) return static_cast<double>(PackedLayout{format}.matrix_bytes(problem.n, problem.k));

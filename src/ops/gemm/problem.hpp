@@ -47,6 +47,9 @@ constexpr bool is_widened(const GemmProblem& problem) {
 // The launch is given scales for B.
 constexpr bool has_b_scales(const GemmProblem& problem) { return size_bytes(b_type(problem)) == 1; }
 
+// How many `ends` a launch reads.
+constexpr std::int64_t expert_count(const GemmProblem& problem) { return problem.grouped_k ? problem.batch : problem.experts; }
+
 ScaleLayout usual_a_scales(const GemmProblem& problem);
 ScaleLayout usual_b_scales(const GemmProblem& problem);
 
@@ -61,6 +64,8 @@ std::int64_t output_columns(const GemmProblem& problem);
 int part_count(const GemmProblem& problem);  // 1 for an undivided B
 std::int64_t part_width(const GemmProblem& problem, int part);
 double flops(const GemmProblem& problem);
+// From the start of B to one of its stored rows: if B is packed, to the strip that holds it.
+std::int64_t b_row_offset(const GemmProblem& problem, std::int64_t row);
 // Of one matrix of B, with any scales that lie in it.
 double b_matrix_bytes(const GemmProblem& problem);
 // Each operand moved once, and one expert at most for each row.

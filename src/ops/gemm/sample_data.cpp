@@ -5,6 +5,8 @@
 #include <numeric>
 #include <random>
 
+#include "ops/gemm/problem.hpp"
+
 namespace warpwright::gemm {
 
 ScaleLayout with_odd_strides(ScaleLayout layout) {
@@ -31,11 +33,11 @@ std::vector<float> sample_scales(const ScaleLayout& layout, double mean, std::ui
 
 std::vector<std::int32_t> sample_ends(const GemmProblem& problem, std::uint64_t seed) {
   std::mt19937_64 random(seed);
-  std::vector<double> popularity(problem.experts);
+  std::vector<double> popularity(expert_count(problem));
   std::ranges::generate(popularity, [&] { return std::uniform_real_distribution<double>(0, 2)(random); });
   std::discrete_distribution<std::size_t> choice(popularity.begin(), popularity.end());
-  std::vector<std::int32_t> ends(problem.experts);
-  for (std::int64_t row = 0; row < problem.m; ++row) ++ends[choice(random)];
+  std::vector<std::int32_t> ends(popularity.size());
+  for (std::int64_t row = 0; row < storage_a(problem).rows; ++row) ++ends[choice(random)];
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   return ends;
 }

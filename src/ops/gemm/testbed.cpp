@@ -28,7 +28,9 @@ constexpr double kByteDeviation = 32;  // of 8-bit values: int8 is then rarely c
 std::size_t bytes_of(const Storage& stored, DType dtype) { return stored.extent() * size_bytes(dtype); }
 
 std::size_t b_pitch(const GemmProblem& problem) {
-  return round_up<std::size_t>(std::max<std::size_t>(bytes_of(storage_b(problem), problem.dtype), 1), 512);
+  const Storage b = storage_b(problem);
+  const std::size_t bytes = is_packed(problem.packing) ? b.batch * std::llround(b_matrix_bytes(problem)) : bytes_of(b, b_type(problem));
+  return round_up<std::size_t>(std::max<std::size_t>(bytes, 1), 512);
 }
 
 // How many copies of so many bytes it takes to keep each out of the L2.
@@ -107,10 +109,10 @@ void Testbed::allocate() {
       {&a_, bytes_of(storage_a(problem), problem.dtype)},
       {&b_, b_pitch_ * b_copies_},
       {&a_scales_, is_scaled(problem) ? a_layout_.extent() * sizeof(float) : 0},
-      {&b_scales_, is_scaled(problem) ? b_layout_.extent() * sizeof(float) : 0},
-      {&ends_, problem.experts * copies_ * sizeof(std::int32_t)},
+      {&b_scales_, has_b_scales(problem) ? b_layout_.extent() * sizeof(float) : 0},
+      {&ends_, expert_count(problem) * copies_ * sizeof(std::int32_t)},
       {&c_, problem.addend ? bytes_of(storage_c(problem), out) : 0},
-      {&bias_, problem.bias ? problem.n * size_bytes(out) : 0},
+      {&bias_, problem.bias ? std::max<i64>(1, problem.experts) * problem.n * size_bytes(out) : 0},
       {&d_, bytes_of(storage_d(problem), out) + kGuardBytes},
       {&wanted_, problem.batch * problem.m * output_columns(problem) * sizeof(float)},
       {&workspace_, task_.options.workspace_limit},
@@ -137,20 +139,26 @@ void Testbed::fill(Stream stream) {
   };
   const bool scaled = is_scaled(problem);
   fill_buffer(a_, problem.dtype, scaled ? kByteDeviation : 1 + 2 * static_cast<int>(problem.norm));
-  fill_buffer(b_, b_type(problem), scaled ? kByteDeviation : weight_deviation(problem));
+  if (const PackedLayout layout{b_format(problem)}; layout.format.packed()) {
+    const auto scale = static_cast<float>(weight_deviation(problem) / (layout.has_zeros() ? 6.5 : 2.2));
+    for (int copy = 0; copy < b_copies_; ++copy)
+      measure::fill_packed(task_.device, {b_.data() + copy * b_pitch_, layout, static_cast<i64>(b_pitch_), scale, ++seed}, stream);
+  } else {
+    fill_buffer(b_, b_type(problem), has_b_scales(problem) ? kByteDeviation : weight_deviation(problem));
+  }
   fill_buffer(c_, out, 1);
   fill_buffer(bias_, out, 1);
   fill_buffer(norm_weight_, problem.dtype, 0.2);
-  if (scaled) fill_scales(stream);
+  if (has_b_scales(problem)) fill_scales(stream);
   if (problem.norm) normalize_a(stream);
 
   std::vector<std::int32_t> ends;
-  for (int copy = 0; copy < copies_ && problem.experts > 0; ++copy) {
+  for (int copy = 0; copy < copies_ && expert_count(problem) > 0; ++copy) {
     std::ranges::copy(options_.ends.empty() ? sample_ends(problem, copy) : options_.ends,
                       std::back_inserter(ends));
   }
   if (!ends.empty()) gpu::copy_and_wait(ends_.data(), ends.data(), ends_.bytes(), stream);
-  ends.resize(problem.experts);
+  ends.resize(expert_count(problem));
   compute_wanted(ends, stream);
 }
 
@@ -158,7 +166,7 @@ void Testbed::fill_scales(Stream stream) {
   const auto upload = [&](const gpu::Buffer& to, const std::vector<float>& scales) {
     gpu::copy_and_wait(to.data(), scales.data(), to.bytes(), stream);
   };
-  upload(a_scales_, sample_scales(a_layout_, 1 / kByteDeviation, 1));
+  if (is_scaled(task_.problem)) upload(a_scales_, sample_scales(a_layout_, 1 / kByteDeviation, 1));
   upload(b_scales_, sample_scales(b_layout_, weight_deviation(task_.problem) / kByteDeviation, 2));
 }
 
@@ -181,7 +189,7 @@ void Testbed::normalize_a(Stream stream) const {
 void Testbed::compute_wanted(const std::vector<std::int32_t>& ends, Stream stream) const {
   const GemmProblem& problem = task_.problem;
   const GemmArguments given = arguments(0);
-  const util::ReferenceParams whole{
+  util::ReferenceParams whole{
       .a = view_of((problem.norm ? normalized_a_ : a_).data(), problem.dtype, storage_a(problem),
                    a_transposed(problem.layout)),
       .b = view_of(b_.data(), b_type(problem), storage_b(problem), b_transposed(problem.layout)),
@@ -195,23 +203,37 @@ void Testbed::compute_wanted(const std::vector<std::int32_t>& ends, Stream strea
       .beta = options_.beta,
       .a_scales = scale_grid(given.a_scales, a_format(problem)),
       .b_scales = scale_grid(given.b_scales, b_format(problem)),
-      .b_scale_rows = std::max(1, b_format(problem).scale.rows)};
+      .b_scale_rows = std::max(1, b_format(problem).scale.rows),
+      .b_format = b_format(problem),
+      .part_starts = {problem.parts[0], problem.parts[0] + problem.parts[1]}};
+  if (problem.parts[2] == 0) whole.part_starts[1] = 0;
+  if (is_packed(problem.packing)) whole.b.batch_stride = std::llround(b_matrix_bytes(problem));
   if (ends.empty()) return compute_reference(task_.device, whole, stream);
 
   gpu::set_bytes(wanted_.data(), 0, wanted_.bytes(), stream);
-  const int size = size_bytes(problem.dtype);
-  for (i64 expert = 0, row = 0; expert < problem.experts; ++expert) {
+  const int a_size = size_bytes(problem.dtype);
+  const int b_size = is_packed(problem.packing) ? 1 : size_bytes(b_type(problem));
+  const int out_size = size_bytes(output_type(problem));
+  for (i64 expert = 0, row = 0; expert < std::ssize(ends); ++expert) {
+    const i64 rows = std::clamp<i64>(ends[expert], row, storage_a(problem).rows) - row;
     util::ReferenceParams one = whole;
-    one.extents.rows = std::clamp<i64>(ends[expert], row, problem.m) - row;
-    one.a.data = a_.data() + whole.a.index(0, row, 0) * size;
-    one.b.data = b_.data() + whole.b.index(expert, 0, 0) * size;
-    one.out += row * whole.extents.columns;
-    if (is_scaled(problem)) {
-      one.a_scales.data = whole.a_scales.at(0, row, 0);
-      one.b_scales.data = whole.b_scales.at(expert, 0, 0);
+    one.a.data = a_.data() + row * storage_a(problem).row_stride * a_size;
+    if (problem.grouped_k) {
+      one.extents.batch = 1;
+      one.k = rows;
+      one.b.data = b_.data() + whole.b.index(0, row, 0) * b_size;
+      one.out += expert * one.extents.count();
+      if (problem.addend) one.addend.data = c_.data() + whole.addend.index(expert, 0, 0) * out_size;
+    } else {
+      one.extents.rows = rows;
+      one.b.data = b_.data() + whole.b.index(expert, 0, 0) * b_size;
+      one.out += row * whole.extents.columns;
+      if (problem.bias) one.bias = bias_.data() + expert * problem.n * out_size;
     }
+    if (is_scaled(problem)) one.a_scales.data = whole.a_scales.at(0, row, 0);
+    if (has_b_scales(problem)) one.b_scales.data = whole.b_scales.at(expert, 0, 0);
     if (one.extents.rows > 0) compute_reference(task_.device, one, stream);
-    row += one.extents.rows;
+    row += rows;
   }
 }
 
@@ -226,12 +248,13 @@ GemmArguments Testbed::arguments(int copy) const {
       .beta = problem.addend ? options_.beta : 0,
       .a_scales = scales_in(a_scales_, a_layout_),
       .b_scales = scales_in(b_scales_, b_layout_),
-      .ends = reinterpret_cast<const std::int32_t*>(ends_.data()) + copy % copies_ * problem.experts,
+      .ends = reinterpret_cast<const std::int32_t*>(ends_.data()) + copy % copies_ * expert_count(problem),
       .norm = {norm_weight_.data(), 0.5F, 1}};
-  const std::byte* next = b_.data() + copy % b_copies_ * b_pitch_;
-  for (int part = 0; part < part_count(problem); ++part) {
-    arguments.b.at(part) = next;
-    next += part_width(problem, part) * storage_b(problem).row_stride * size_bytes(problem.dtype);
+  for (i64 part = 0, row = 0; part < part_count(problem); row += problem.parts.at(part++)) {
+    arguments.b.at(part) = b_.data() + copy % b_copies_ * b_pitch_ + b_row_offset(problem, row);
+    if (part == 0 || !has_b_scales(problem)) continue;
+    Scales& scales = arguments.part_scales.at(part - 1) = arguments.b_scales;
+    scales.data = scale_grid(scales, b_format(problem)).at(0, row / std::max(1, b_format(problem).scale.rows), 0);
   }
   return arguments;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace warpwright::cost_model {
 
@@ -11,10 +12,13 @@ std::string sample_line(const Sample& sample) {
   line["gpu"] = sample.task.device.name;
   for (std::size_t i = 0; i < sample.configs.size(); ++i) {
     Json row = Json::array();
-    for (const Json& value : gemm::config_to_json(sample.configs[i])) {
+    gemm::GemmConfig config = sample.configs[i];
+    const int consumers_k = std::exchange(config.tiling.consumers_k, 1);
+    for (const Json& value : gemm::config_to_json(config)) {
       row.push_back(value.is_boolean() ? Json(value.get<int>()) : value);
     }
     row.push_back(std::round(sample.times_us[i] * 100) / 100);
+    if (consumers_k > 1) row.push_back(consumers_k);
     line["timings"].push_back(row);
   }
   return line.dump() + '\n';
@@ -35,6 +39,7 @@ std::vector<Sample> read_sweep(const std::filesystem::path& file) {
         const Json& given = row.at(column++);
         value = value.is_boolean() ? Json(given != 0) : given;
       }
+      if (row.size() > column + 1) config["consumers_k"] = row.back();
       sample.configs.push_back(gemm::config_from_json(config));
       sample.times_us.push_back(row.at(column));
     }

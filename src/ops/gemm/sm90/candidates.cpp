@@ -282,16 +282,16 @@ Tiling with_most_stages(Tiling tiling, const Operands& operands, int smem_bytes)
     const Geometry geometry = geometry_of({tried, operands});
     const bool direct = tried.store == StoreMode::direct;
     const int staging = direct ? 0 : tried.consumers * tried.staging * kChunkBytes;
-    const int inboxes = geometry.inbox_in_stages ? 0 : tried.consumers * geometry.inbox_bytes;
+    const int inboxes = geometry.inbox_in_stages ? 0 : tried.consumers / tried.consumers_k * geometry.inbox_bytes;
     const int padding = std::max(0, kMmaRows - tried.rows) * kSlabRowBytes;
     const int tables = tried.consumers * (8 + 4 * geometry.tile_scales) + 8 * operands.expert_slots +
-                       (operands.norm ? kResidentBytes : 0);
+                       (operands.norm ? kResidentBytes : 0) + geometry.scale_offset - geometry.sums_offset;
     return (smem_bytes - staging - inboxes - padding - tables) /
-           (geometry.stage_bytes + 4 * geometry.slabs * geometry.slab_scales + 16);
+           (geometry.stage_bytes + 4 * geometry.stage_scales + 16);
   };
   // Each step costs a round of barriers, so thin tiles take deeper steps while enough stages remain.
-  const int slab = slab_depth(operands.a);
-  tiling.tile_k = slab;
+  const int slab = least_tile_k(operands);
+  tiling.tile_k = slab * tiling.consumers_k;
   while (tiling.tile_k < 4 * slab && stages_for(tiling) >= 10) tiling.tile_k *= 2;
   tiling.stages = std::clamp(stages_for(tiling), 2, kMaxStages);
   // A stage is then worth more than a second buffer. Promotion holds each stage for longer.
@@ -318,7 +318,7 @@ GemmConfig usual_config(const Tiling& tiling, const Task& task) {
   if (grid.patches_m > 1) config.prefetch_kib /= 2;
   config.evict_b = most_rows_of_a_matrix(task.problem) <= i64{geometry.tile_m} * tiling.cluster_m &&
                    task.problem.b.batch != 0;
-  if (task.problem.experts > 0) config.prefetch_kib = 0;  // which weights are wanted is not known in time
+  if (expert_count(task.problem) > 0) config.prefetch_kib = 0;  // which weights are wanted is not known in time
   return config;
 }
 

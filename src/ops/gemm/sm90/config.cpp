@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::array<const char*, 3> kStoreModes{"direct", "staged", "overlapped"};
 
-// Calls visit(name, member) for each member but the store, which is kept by name.
+// Calls visit(name, member) for each member but the store, which is kept by name, and consumers_k, which is left out where it is 1.
 template <class Config, class Visit>
 void for_each_number(Config& config, Visit visit) {
   auto& tiling = config.tiling;
@@ -47,6 +47,13 @@ OperandFormat as_compiled(OperandFormat format) {
   return format;
 }
 
+Nonlinearity nonlinearity_of(Activation activation) {
+  static_assert(fmt::underlying(Nonlinearity::silu) == fmt::underlying(Activation::silu));
+  if (activation == Activation::clamped_swiglu) return Nonlinearity::clamped_silu;
+  if (activation == Activation::geglu) return Nonlinearity::gelu_tanh;
+  return activation == Activation::swiglu ? Nonlinearity::silu : static_cast<Nonlinearity>(activation);
+}
+
 // One size serves most models, so that they share the shipped kernels.
 int expert_slots_for(i64 experts) {
   constexpr u64 kUsualExpertSlots = 256;
@@ -74,9 +81,9 @@ std::string source_text(const Tiling& t) {
   return fmt::format(
       "{{.rows = {}, .cols = {}, .tile_k = {}, .stages = {}, .consumers = {}, .pingpong = {}, .swapped = {}, "
       ".cluster_m = {}, .cluster_n = {}, .cluster_k = {}, .stream_k = {}, .store = StoreMode({}), .staging = "
-      "{}}}",
+      "{}, .consumers_k = {}}}",
       t.rows, t.cols, t.tile_k, t.stages, t.consumers, t.pingpong, t.swapped, t.cluster_m, t.cluster_n,
-      t.cluster_k, t.stream_k, fmt::underlying(t.store), t.staging);
+      t.cluster_k, t.stream_k, fmt::underlying(t.store), t.staging, t.consumers_k);
 }
 
 std::string source_text(const Operands& o) {
@@ -99,18 +106,16 @@ ScaleGrid scale_grid(const Scales& scales, OperandFormat format) {
 }
 
 EpilogueSpec epilogue_of(const GemmProblem& problem) {
-  static_assert(fmt::underlying(Nonlinearity::silu) == fmt::underlying(Activation::silu));
   const bool gated = is_gated(problem.activation);
-  // 8-bit layers, and those of a decode step, share their kernels with and without a bias.
-  const bool shares = (is_scaled(problem) && problem.experts == 0) || (problem.constant_b && !gated);
-  const bool bias_or_addend = problem.bias || problem.addend || shares;
-  const Nonlinearity of_gates =
-      problem.activation == Activation::geglu ? Nonlinearity::gelu_tanh : Nonlinearity::silu;
-  return epilogue_of(bias_or_addend, gated, gated ? of_gates : static_cast<Nonlinearity>(problem.activation));
+  // Quantised layers, and those of a decode step, share their kernels with and without a bias.
+  const bool shares = (is_scaled(problem) && problem.experts == 0) || is_widened(problem) ||
+                      (problem.constant_b && !gated) || problem.activation == Activation::clamped_swiglu;
+  return epilogue_of(problem.bias || problem.addend || shares, gated, nonlinearity_of(problem.activation));
 }
 
 Operands operands_of(const GemmProblem& problem) {
-  const OperandFormat b = b_format(problem);
+  OperandFormat b = b_format(problem);
+  if (is_widened(problem) && !b.packed()) b.scale = kRowBlockScales;  // the launch says which are the same
   const bool even_parts = std::ranges::all_of(problem.parts, [](auto width) { return width % 2 == 0; });
   return {.a = as_compiled(a_format(problem)),
           .b = as_compiled(b),
@@ -120,8 +125,8 @@ Operands operands_of(const GemmProblem& problem) {
           .b_major_n = !b_transposed(problem.layout),
           .even = even_parts && output_columns(problem) % 2 == 0 && even(storage_d(problem)) &&
                   even(storage_c(problem)),
-          .promoted = b.block_scaled() || (b.fp8() && !problem.fast_accumulation),
-          .expert_slots = expert_slots_for(problem.experts),
+          .promoted = is_scaled(problem) && (b.block_scaled() || (b.fp8() && !problem.fast_accumulation)),
+          .expert_slots = expert_slots_for(expert_count(problem)),
           .norm = problem.norm,
           .constant_b = problem.constant_b};
 }
@@ -164,6 +169,7 @@ std::string describe(const GemmConfig& config) {
   std::string text = fmt::format("{}x{}x{}{} s{} {}", t.swapped ? t.cols : t.rows,
                                  t.swapped ? t.rows : t.cols, t.tile_k, t.swapped ? " swapped" : "", t.stages,
                                  t.pingpong ? "pingpong" : fmt::format("w{}", t.consumers));
+  if (t.consumers_k > 1) text += fmt::format("k{}", t.consumers_k);
   if (t.cluster_m * t.cluster_n > 1) text += fmt::format(" c{}x{}", t.cluster_m, t.cluster_n);
   text += fmt::format(" {}", kStoreModes.at(static_cast<std::size_t>(t.store)));
   if (t.store != StoreMode::direct) text += std::to_string(t.staging);
@@ -183,6 +189,7 @@ std::string describe(const GemmConfig& config) {
 Json config_to_json(const GemmConfig& config) {
   Json json{{"store", kStoreModes.at(static_cast<std::size_t>(config.tiling.store))}};
   for_each_number(config, [&](const char* key, const auto& member) { json[key] = member; });
+  if (config.tiling.consumers_k > 1) json["consumers_k"] = config.tiling.consumers_k;
   return json;
 }
 
@@ -194,6 +201,7 @@ GemmConfig config_from_json(const Json& json) {
     throw std::invalid_argument(fmt::format("unknown kind of store '{}'", store));
   config.tiling.store = static_cast<StoreMode>(found - kStoreModes.begin());
   for_each_number(config, [&](const char* key, auto& member) { member = json.value(key, member); });
+  config.tiling.consumers_k = json.value("consumers_k", 1);
   return config;
 }
 

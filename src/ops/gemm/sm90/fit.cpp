@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "ops/gemm/problem.hpp"
@@ -45,11 +46,18 @@ class Rules {
   }
 
   [[nodiscard]] bool in_range() const {
-    if (!within(t_.consumers, 1, 3) || (t_.pingpong && t_.consumers != 2)) {
-      return refuse("there can be 1 to 3 consumer warpgroups, and 2 under pingpong, not {}", t_.consumers);
+    const bool widened = is_widened(problem_);
+    const int most_consumers = widened ? 4 : 3;
+    if (!within(t_.consumers, 1, most_consumers) || (t_.pingpong && t_.consumers != 2)) {
+      return refuse("there can be 1 to {} consumer warpgroups, and 2 under pingpong, not {}", most_consumers, t_.consumers);
     }
-    const int unit = kMmaRows * (t_.pingpong ? 1 : t_.consumers);
-    const bool short_tile = t_.consumers == 1 && t_.rows < kMmaRows && t_.rows % 8 == 0;
+    if (t_.consumers_k < 1 || t_.consumers % t_.consumers_k != 0 ||
+        (t_.consumers_k > 1 && (!widened || t_.pingpong || t_.store != StoreMode::direct))) {
+      return refuse("{} of {} consumers cannot divide K: that needs narrow weights, the direct store and no pingpong",
+                    t_.consumers_k, t_.consumers);
+    }
+    const int unit = kMmaRows * (t_.pingpong ? 1 : t_.consumers / t_.consumers_k);
+    const bool short_tile = t_.consumers == 1 && t_.rows < kMmaRows && t_.rows % 8 == 0 && !widened;
     if (!within(t_.rows, 8, 256) || (t_.rows % unit != 0 && !short_tile)) {
       return refuse("with {} consumers a tile's rows must be a multiple of {} up to 256, not {}",
                     t_.consumers, unit, t_.rows);
@@ -57,10 +65,12 @@ class Rules {
     if (!within(t_.cols, 8, 256) || t_.cols % 8 != 0) {
       return refuse("a tile's columns must be a multiple of 8 up to 256, not {}", t_.cols);
     }
-    const int slab = slab_depth(a_format(problem_));
+    const int slab = least_tile_k(operands_of(problem_));
     if (t_.tile_k != slab && t_.tile_k != 2 * slab && t_.tile_k != 4 * slab) {
       return refuse("a tile's K must be {}, {} or {}, not {}", slab, 2 * slab, 4 * slab, t_.tile_k);
     }
+    if (t_.tile_k < slab * t_.consumers_k)
+      return refuse("each consumer needs {} of a tile's K, and {} share {}", slab, t_.consumers_k, t_.tile_k);
     if (!within(t_.stages, 2, kMaxStages)) {
       return refuse("there can be 2 to {} stages, not {}", kMaxStages, t_.stages);
     }
@@ -92,7 +102,9 @@ class Rules {
       return refuse(
           "only the GPU knows how many tiles experts have, so they need the plain persistent schedule");
     }
-    if (task_.options.batch_invariant && (t_.stream_k || t_.cluster_k > 1)) {
+    if (problem_.grouped_k && (t_.stream_k || t_.cluster_k > 1))
+      return refuse("only the GPU knows how long a grouped K is, so it cannot be divided");
+    if (task_.options.batch_invariant && (t_.stream_k || t_.cluster_k > 1 || t_.consumers_k > 1)) {
       return refuse("dividing K would make a row's bits depend on its batch");
     }
     return true;
@@ -105,14 +117,15 @@ class Rules {
     }
     if (operands.promoted && geometry.blocks == 3)
       return refuse("promoted accumulators need 1, 2 or 4 blocks of 64 rows for each consumer");
-    if (operands.norm && (t_.consumers > 1 || geometry.tile_m > 8 || geometry.multicast > 1))
+    if (operands.widened() && !t_.swapped) return refuse("narrow weights must take a tile's rows");
+    if (operands.norm && ((t_.consumers > 1 && !operands.widened()) || t_.pingpong || geometry.tile_m > 8 || geometry.multicast > 1))
       return refuse("a folded norm needs one consumer, a tile of 8 tokens and no multicast");
     if (!geometry.gated) return true;
     if (operands.b_major_n) return refuse("swiglu needs B stored transposed");
     if (t_.swapped ? geometry.blocks % 2 != 0 : t_.cols % 16 != 0) {
       return refuse("swiglu cannot cut a tile {} wide into a gate and an up half", geometry.tile_n);
     }
-    if (operands.b.block_scaled() && output_columns(problem_) % geometry.scale_grain != 0) {
+    if (operands.promoted && operands.b.block_scaled() && part_count(problem_) == 1 && output_columns(problem_) % geometry.scale_grain != 0) {
       return refuse("with this tile, block scales need the up weights to start on a multiple of {} rows",
                     geometry.scale_grain);
     }
@@ -192,8 +205,8 @@ std::optional<std::string> why_not_native(const Task& task) {
     return fmt::format("our kernels take bf16, fp16 and 8-bit types, not {}", name(problem.dtype));
   }
   if (auto why = why_no_tensor_core_takes(problem)) return why;
-  if (problem.experts > kMaxExperts) {
-    return fmt::format("our kernels take up to {} experts, not {}", kMaxExperts, problem.experts);
+  if (const i64 experts = expert_count(problem); experts > kMaxExperts) {
+    return fmt::format("our kernels take up to {} experts, not {}", kMaxExperts, experts);
   }
   const auto [least, most] = std::minmax({problem.m, problem.n, problem.k, problem.batch});
   if (least == 0 || most > kMaxCount || flops(problem) > 0x1p62) {
@@ -201,13 +214,14 @@ std::optional<std::string> why_not_native(const Task& task) {
   }
   for (const auto& [operand, stored] :
        {std::pair('A', storage_a(problem)), std::pair('B', storage_b(problem))}) {
-    if (!tma_takes(stored)) {
+    if (!tma_takes(stored) && !(operand == 'B' && is_packed(problem.packing))) {
       return fmt::format(
           "our kernels need strides that are multiples of 8 elements, and {} has row stride {}{}", operand,
           stored.row_stride,
           stored.batch > 1 ? fmt::format(" and batch stride {}", stored.batch_stride) : "");
     }
   }
+  if (is_widened(problem)) return std::nullopt;
   if (is_gated(problem.activation) &&
       (!b_transposed(problem.layout) || storage_b(problem).row_stride % 8 != 0)) {
     return "our kernels need swiglu's B stored transposed, in rows of whole 16 bytes";
@@ -229,12 +243,15 @@ std::optional<std::string> why_unfit(const GemmConfig& config, const Task& task)
 bool fits(const GemmConfig& config, const Task& task) { return Rules(config, task, nullptr).hold(); }
 
 int most_loop_registers(const Tiling& tiling, const Operands& operands) {
+  if (operands.widened()) return std::array{200, 200, 136, 64}.at(tiling.consumers - 1);
   if (!operands.promoted) return tiling.consumers == 3 ? 96 : 200;
   // Partial products are gone by the time that a bias or an addend is loaded.
   if (tiling.consumers == 3) return 134;
   const bool divides_k = tiling.stream_k || tiling.cluster_k > 1;
   return divides_k && tiling.cols > kWidestPartial ? 184 : 204;
 }
+
+int least_tile_k(const Operands& operands) { return operands.widened() ? kScaleBlock : slab_depth(operands.a); }
 
 int column_step(const Operands& operands, std::int64_t cols) {
   const int instruction = operands.a.element == Element::int8 && cols > 32 ? 16 : 8;

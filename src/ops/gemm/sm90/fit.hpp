@@ -21,6 +21,9 @@ bool fits(const GemmConfig& config, const Task& task);
 // The registers that each thread of a consumer has for its main loop.
 int most_loop_registers(const Tiling& tiling, const Operands& operands);
 
+// A tile's K is this, or twice or four times as much.
+int least_tile_k(const Operands& operands);
+
 // What a tile's columns must be a multiple of, if it has about so many.
 int column_step(const Operands& operands, std::int64_t cols);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <limits>
 #include <random>
 #include <stdexcept>
@@ -90,7 +91,9 @@ class NativeRunner final : public Runner {
     params_.b_policy = config.evict_b ? ptx::kEvictFirst : ptx::kEvictNormal;
     params_.early_release = config.early_release;
     params_.k_blocks = static_cast<int>(scale_blocks(problem_.k, spec_.operands.b.scale.depth));
-    params_.experts = static_cast<int>(problem_.experts);
+    params_.first_up_row = part_count(problem_) == 1 ? static_cast<int>(problem_.n / 2) : 0;
+    params_.b_scale_shift = std::countr_zero<unsigned>(std::max(1, b_format(problem_).scale.rows));
+    params_.experts = static_cast<int>(expert_count(problem_));
     params_.group_m = Divisor(config.group_m);
     params_.patches_n = Divisor(static_cast<int>(grid.patches_n));
     const i64 loaders = std::min<i64>(shape_.blocks[0], task.usable_sms()) / config.tiling.cluster_m;
@@ -106,8 +109,7 @@ class NativeRunner final : public Runner {
     if (!problem_.norm) a_.encode(params.a, arguments.a);
     auto b = arguments.b;
     if (geometry_.gated && part_count(problem_) == 1) {
-      b[1] = static_cast<const std::byte*>(b[0]) +
-             problem_.n / 2 * row_bytes(spec_.operands.b, storage_b(problem_).row_stride);
+      b[1] = static_cast<const std::byte*>(b[0]) + b_row_offset(problem_, problem_.n / 2);
     }
     for (int part = 0; part < kMaxParts; ++part) b_.at(part).encode(params.b[part], b.at(part));
     d_.encode(params.d, arguments.d);
@@ -120,7 +122,10 @@ class NativeRunner final : public Runner {
     if (copier_)
       a_scales = copier_->along_m(a_scales, static_cast<std::byte*>(workspace) + sum_bytes_, stream);
     params.a_scales = scale_grid(a_scales, a_format(problem_));
-    params.b_scales = scale_grid(arguments.b_scales, b_format(problem_));
+    for (int part = 0; part < kMaxParts && has_b_scales(problem_); ++part) {
+      const bool is_own = part > 0 && part_count(problem_) > 1;
+      params.b_scales[part] = scale_grid(is_own ? arguments.part_scales.at(part - 1) : arguments.b_scales, b_format(problem_));
+    }
     params.ends = arguments.ends;
     params.rows.data = const_cast<void*>(arguments.a);
     params.norm = weights_of(arguments.norm);
@@ -135,6 +140,11 @@ class NativeRunner final : public Runner {
  private:
   [[nodiscard]] Boxes input_boxes(OperandFormat format, const Storage& stored, bool major_mn, int extent,
                                   i64 edge_rows) const {
+    if (problem_.grouped_k) {  // see Producer::sources
+      const auto pitch = round_up<i64>(stored.row_stride, 8);  // a single row may have any
+      const Storage from_each_row{stored.rows, stored.columns, stored.rows + 1, pitch, pitch};
+      return {map_over(from_each_row, kSlab, spec_.tiling.tile_k)};
+    }
     if (major_mn) return {map_over(stored, kSlab, spec_.tiling.tile_k)};
     const auto of_rows = [&](i64 rows) {
       return map_over(stored, slab_depth(format), static_cast<int>(rows), bits(format.element) / 8);
@@ -143,6 +153,20 @@ class NativeRunner final : public Runner {
     if (stored.rows >= extent) boxes.whole = of_rows(extent);
     if (edge_rows > 0) boxes.edge = of_rows(edge_rows);
     return boxes;
+  }
+
+  // For B, or a part or half of it, of so many rows in each matrix.
+  [[nodiscard]] Boxes packed_boxes(i64 rows) const {
+    constexpr int kWordBytes = 8;  // a box is 256 elements wide at most
+    const PackedLayout layout{spec_.operands.b};
+    const int words = layout.chunk_bytes() / kWordBytes;
+    const i64 strips = (storage_b(problem_).batch - 1) * params_.b_batch_step + ceil_div<i64>(rows, kStripRows);
+    return {gpu::TensorMapSpec{
+        .element_bytes = kWordBytes,
+        .sizes = {words, ceil_div<i64>(problem_.k, layout.chunk_depth()), strips},
+        .stride_bytes = {layout.chunk_bytes(), layout.strip_bytes(problem_.k)},
+        .box = {words, spec_.tiling.tile_k / layout.chunk_depth(), geometry_.out_n / kStripRows},
+        .swizzle_bytes = 0}};
   }
 
   void describe_loads() {
@@ -154,10 +178,12 @@ class NativeRunner final : public Runner {
 
     Storage b = storage_b(problem_);
     params_.b_batch_step = b.batch_stride != 0 ? 1 : 0;
+    const bool packed = spec_.operands.b.packed();
+    if (packed) params_.b_batch_step = static_cast<int>(ceil_div<i64>(problem_.n, kStripRows));
     const int count = geometry_.gated ? 2 : part_count(problem_);
     for (int part = 0; part < count; ++part) {
       if (count > 1) b.rows = geometry_.gated ? problem_.n / 2 : part_width(problem_, part);
-      b_.at(part) = input_boxes(spec_.operands.b, b, spec_.operands.b_major_n, geometry_.out_n,
+      b_.at(part) = packed ? packed_boxes(b.rows) : input_boxes(spec_.operands.b, b, spec_.operands.b_major_n, geometry_.out_n,
                                 b.rows % geometry_.out_n);
     }
   }
