@@ -42,6 +42,8 @@ if(WARPWRIGHT_TESTS)
                       bindings/scales.cpp bindings/tensor.cpp bindings/without_gil.cpp
                       ../src/ops/gemm/problem.cpp ../src/ops/gemm/problem_json.cpp
                       ../src/ops/quantize/problem.cpp
+                      bindings/moe.cpp ../src/ops/moe/plan.cpp ../src/ops/moe/problem.cpp
+                      ../tests/python/host_moe.cpp
                       ../tests/python/host_core.cpp ../tests/python/host_decoding.cpp)
   set_target_properties(host_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python"
                         UNITY_BUILD ON)

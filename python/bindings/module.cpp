@@ -21,6 +21,7 @@ static void bind_all(nb::module_& module) {
   WW_BIND(gemm);
   WW_BIND(mfu);
   WW_BIND(mhc);
+  WW_BIND(moe);
   WW_BIND(pack);
   WW_BIND(program);
   WW_BIND(quantize);

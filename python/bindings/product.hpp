@@ -24,6 +24,17 @@ struct GemmHash {
   }
 };
 
+// On the current stream. `like` is a tensor on the options' device.
+inline void launch_product(const GemmProblem& problem, const GemmArguments& arguments, PlanOptions options,
+                           nanobind::handle like) {
+  if (problem.batch == 0 || problem.m == 0 || problem.n == 0) return;
+  Stream stream = current_stream(options.device);
+  options.sm_limit = gpu::sm_limit_on(stream, options.sm_limit);
+  const auto plan = cached_plan<GemmPlan, GemmHash>(canonical(problem), options);
+  const Scratch scratch(like, plan.workspace_bytes(arguments));
+  plan.launch(arguments, scratch.workspace(), stream);
+}
+
 // A product, filled in one operand at a time. Each `set_` says whether the operand fits those before it.
 class Product {
  public:
@@ -232,14 +243,8 @@ class Product {
 
   // `output` is contiguous, unless `run_into` has read its strides.
   void launch(void* output, std::string_view backend, const Settings& settings) {
-    PlanOptions options = plan_options(a_.device, backend, settings);
-    if (problem_.batch == 0 || problem_.m == 0 || problem_.n == 0) return;
     arguments_.d = output;
-    Stream stream = current_stream(options.device);
-    options.sm_limit = gpu::sm_limit_on(stream, options.sm_limit);
-    const auto plan = cached_plan<GemmPlan, GemmHash>(canonical(problem_), options);
-    const Scratch scratch(tensor_a_, plan.workspace_bytes(arguments_));
-    plan.launch(arguments_, scratch.workspace(), stream);
+    launch_product(problem_, arguments_, plan_options(a_.device, backend, settings), tensor_a_);
   }
 
  private:

@@ -86,4 +86,14 @@ std::optional<ProductScales> read_scales(const GemmProblem& problem, Sizes x_sha
   return ProductScales{scaling, *a, weight_strides(weight_scale, !experts.empty())};
 }
 
+std::optional<ProductScales> read_expert_scales(std::int64_t experts, std::int64_t n, std::int64_t k,
+                                                const TensorView& scale) {
+  const auto has = [&](Shape last) { return has_shape(scale, {&experts, 1}, last); };
+  const Scales strides = weight_strides(scale, true);
+  if (is_single(scale.shape) || has({}) || has({1, 1})) return ProductScales{Scaling::tensor, {}, strides};
+  if (has({n, 1})) return ProductScales{Scaling::row, {}, strides};
+  if (has({scale_blocks(n), scale_blocks(k)})) return ProductScales{Scaling::block, {}, strides};
+  return std::nullopt;
+}
+
 }  // namespace warpwright::python

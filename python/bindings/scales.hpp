@@ -18,4 +18,8 @@ struct ProductScales {
 std::optional<ProductScales> read_scales(const GemmProblem& problem, Sizes x_shape, const TensorView& x_scale,
                                          const TensorView& weight_scale);
 
+// The same for the weights of experts, where x has no scales. Empty if no scaling fits.
+std::optional<ProductScales> read_expert_scales(std::int64_t experts, std::int64_t n, std::int64_t k,
+                                                const TensorView& scale);
+
 }  // namespace warpwright::python

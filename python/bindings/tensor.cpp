@@ -86,6 +86,7 @@ std::optional<TensorView> try_view(nb::handle tensor) {
                     .device = raw.device.device_id,
                     .dtype = dtype_of(raw.dtype),
                     .is_int32 = raw.dtype == nb::dtype<std::int32_t>(),
+                    .is_int64 = raw.dtype == nb::dtype<std::int64_t>(),
                     .is_uint8 = raw.dtype == nb::dtype<std::uint8_t>(),
                     .shape = shape,
                     .strides = {raw.strides, rank}};

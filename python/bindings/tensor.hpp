@@ -25,6 +25,7 @@ struct TensorView {
   int device = 0;
   std::optional<DType> dtype;  // empty for a type that the library has no name for
   bool is_int32 = false;
+  bool is_int64 = false;
   bool is_uint8 = false;
   Sizes shape;
   Sizes strides;  // in elements

@@ -9,6 +9,7 @@ from warpwright._models.accelerate import accelerate, restore, summary
 from warpwright._ops.grouped_linear import grouped_linear
 from warpwright._ops.linear import linear
 from warpwright._ops.matmul import matmul
+from warpwright._ops.moe import moe
 from warpwright._ops.quantize import quantize
 from warpwright._ops.scaled_linear import scaled_linear
 from warpwright._packed import pack
@@ -25,6 +26,7 @@ __all__ = [
     "matmul",
     "mfu",
     "mhc",
+    "moe",
     "options",
     "pack",
     "quantize",

@@ -31,6 +31,39 @@ def linear(
     settings: Settings,
     tf32: bool,
 ) -> Tensor | None: ...
+def grouped_outer_products(a: Tensor, b: Tensor, ends: Tensor, settings: Settings, /) -> Tensor | None: ...
+def moe(
+    x: Tensor,
+    gate_up: Tensor,
+    down: Tensor,
+    chosen: Tensor,
+    shares: Tensor,
+    gate_up_bias: Tensor | None,
+    down_bias: Tensor | None,
+    gate_up_scale: Tensor | None,
+    down_scale: Tensor | None,
+    gate_up_packing: str,
+    down_packing: str,
+    inner: int,
+    activation: str,
+    interleaved: bool,
+    backend: str,
+    settings: Settings,
+) -> Tensor | None: ...
+def moe_gather(
+    x: Tensor, chosen: Tensor, rows: Tensor, places: Tensor, ends: Tensor, settings: Settings, /
+) -> bool: ...
+def moe_combine(rows: Tensor, places: Tensor, settings: Settings, /) -> Tensor | None: ...
+def narrow_experts(
+    x: Tensor,
+    weights: Tensor,
+    scale: Tensor | None,
+    ends: Tensor,
+    packing: str,
+    n: int,
+    backend: str,
+    settings: Settings,
+) -> Tensor | None: ...
 def narrow_linear(
     x: Tensor,
     weights: tuple[Tensor, ...],

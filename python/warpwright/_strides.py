@@ -57,3 +57,9 @@ def aligned_rows(tensor: Tensor) -> Tensor:
     if not _has_contiguous_rows(rows) or (rows.data_ptr() | rows.stride(0) * rows.itemsize) % 16:
         rows = empty_aligned(rows.shape, rows.dtype, rows.device).copy_(rows)
     return rows if tensor.dim() == 2 else rows.view(tensor.shape)  # a view would forget one row's padding
+
+
+def aligned_contiguous(tensor: Tensor) -> Tensor:
+    """The tensor, contiguous and starting on 16 bytes."""
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % 16 else tensor

@@ -17,6 +17,7 @@ struct FloatFormat {
 };
 
 inline FloatFormat format_of(DType dtype) {
+  if (dtype == DType::fp32) return {23, -126, 0x80000000, 0x7F7FFFFF};
   if (dtype == DType::bf16) return {7, -126, 0x8000, 0x7F7F};
   if (dtype == DType::fp16) return {10, -14, 0x8000, 0x7BFF};
   return dtype == DType::e4m3 ? FloatFormat{3, -6, 0x80, 0x7E} : FloatFormat{2, -14, 0x80, 0x7B};

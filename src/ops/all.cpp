@@ -1,6 +1,7 @@
 #include "ops/attention/op.hpp"
 #include "ops/gemm/op.hpp"
 #include "ops/mhc/op.hpp"
+#include "ops/moe/op.hpp"
 #include "ops/norm/op.hpp"
 #include "ops/pack/op.hpp"
 #include "ops/quantize/op.hpp"
@@ -30,7 +31,7 @@ std::vector<Entry> entries() {
 
 const std::vector<Entry>& all() {
   static const std::vector<Entry> listed =
-      entries<gemm::Op, mhc::Op, quantize::Op, pack::Op, norm::Op, attention::Op, sampling::Op>();
+      entries<gemm::Op, mhc::Op, quantize::Op, pack::Op, norm::Op, attention::Op, sampling::Op, moe::Op>();
   return listed;
 }
 

@@ -10,6 +10,7 @@ import warpwright as ww
 
 PRODUCTS = ("linear", "linear_backward", "matmul", "scaled_linear", "grouped_linear")
 NARROW = ("narrow_linear", "pack", "unpack", "widen")
+EXPERTS = ("moe", "moe_gather", "moe_combine", "narrow_experts", "grouped_outer_products")
 DECODING = ("Program", "sample", "planning_state")
 
 
@@ -26,7 +27,7 @@ def seed():
 @pytest.fixture
 def host(monkeypatch):
     """Serves CPU tensors by plain loops behind the real binding, and gives that module."""
-    for name in (*PRODUCTS, *NARROW, "quantize", *DECODING):
+    for name in (*PRODUCTS, *NARROW, *EXPERTS, "quantize", *DECODING):
         monkeypatch.setattr(ww._core, name, getattr(host_core, name))
     monkeypatch.setattr(ww._checks, "DEVICE_TYPE", "cpu")
     return host_core

@@ -129,6 +129,7 @@ std::uint64_t plan_generation() { return generation; }
 namespace python {
 
 void bind_gemm(nanobind::module_& module);
+void bind_moe(nanobind::module_& module);
 void bind_pack(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
 void bind_quantize(nanobind::module_& module);
@@ -215,6 +216,7 @@ void QuantizePlan::launch(const QuantizeArguments& arguments, Workspace workspac
 NB_MODULE(host_core, module) {
   namespace ww = warpwright;
   ww::python::bind_gemm(module);
+  ww::python::bind_moe(module);
   nanobind::set_leak_warnings(false);
   ww::python::bind_pack(module);
   ww::python::bind_program(module);

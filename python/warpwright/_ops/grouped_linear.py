@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from warpwright import _activations, _checks, _core, _settings
@@ -16,8 +15,6 @@ from warpwright._products import Product
 from warpwright._strides import aligned_rows, empty_aligned
 
 _TYPES = (torch.bfloat16, torch.float16, *_checks.BYTE_TYPES)
-_GROUP_LIMIT = 1024  # on CUDA, `F.grouped_mm` takes fewer groups than this
-_LEAST_ROWS = 8  # that it is given: it tells layouts apart by their strides, which one row does not fix
 
 
 def grouped_linear(
@@ -145,31 +142,11 @@ def _backward(
     return grad_x, grad_weights, None, None, None
 
 
-def _outer_products(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
-    """`a[rows].T @ b[rows]` for each expert's rows, by PyTorch, whose totals must not fall or overrun."""
+def _outer_products(a: Tensor, b: Tensor, ends: Tensor) -> Tensor | None:
+    """`a[rows].T @ b[rows]` for each expert's rows."""
     if a.numel() == 0 or b.numel() == 0 or a.is_meta or is_zero_tensor(a) or is_zero_tensor(b):
         return _empty_outer_products(a, b, ends).zero_()
-    a, b, rows = a.detach(), b.detach(), len(a)
-    ends = ends.cummax(0).values.clamp(0, rows)
-    if rows < _LEAST_ROWS:
-        a, b = (F.pad(tensor, (0, 0, 0, _LEAST_ROWS - rows)) for tensor in (a, b))
-    if len(ends) < _GROUP_LIMIT:
-        return _grouped_mm(a, b, ends).contiguous()
-    # The first group of a call starts at row 0, so each run of experts has its rows brought to the front.
-    result, places, run = (
-        _empty_outer_products(a, b, ends),
-        torch.arange(len(a), device=a.device),
-        _GROUP_LIMIT // 2,
-    )
-    for first in range(0, len(ends), run):
-        start = ends[first - 1] if first else 0
-        moved = (places + start).clamp(max=len(a) - 1)
-        result[first : first + run] = _grouped_mm(a[moved], b[moved], ends[first : first + run] - start)
-    return result
-
-
-def _grouped_mm(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
-    return F.grouped_mm(aligned_rows(a).mT, aligned_rows(b), offs=ends)
+    return _core.grouped_outer_products(a, b, ends, _settings.current(a))
 
 
 def _outer_backward(saved: Sequence[Tensor], _notes: None, wanted: Sequence[bool], grad: Tensor) -> Gradients:
@@ -208,6 +185,7 @@ _outer = Operator(
     "(Tensor a, Tensor b, Tensor ends) -> Tensor",
     fake=_empty_outer_products,
     launch=_outer_products,
+    prepare=lambda a, b, ends: (aligned_rows(a), aligned_rows(b), ends.contiguous()),
     save=lambda a, b, ends: ((a, b, ends), None),
     backward=_outer_backward,
     product=lambda a, b, _ends: Product("_grouped_mm", a.shape[::-1], b.shape),
