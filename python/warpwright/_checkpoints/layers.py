@@ -114,7 +114,11 @@ class Experts(Quantized):
             theirs = self.gate(pairs)
         except RuntimeError:  # it has tensors of its own
             return None
-        same = (name for name, ours in GATES.items() if torch.allclose(ours(pairs), theirs, 1e-7, 1e-9))
+        same = (
+            name
+            for name, ours in GATES.items()
+            if torch.allclose(ours(*pairs.chunk(2, 1)), theirs, 1e-7, 1e-9)
+        )
         return next(same, None)
 
     def _biases(self) -> tuple[Tensor | None, Tensor | None]:
