@@ -57,11 +57,15 @@ def linear(
     """
     if activation not in _activations.CHOICES or backend not in _checks.BACKENDS:
         _checks.check_options(backend, activation)
-    weights: tuple[Any, ...] = (weight,)
-    if type(weight) not in PLAIN_TYPES:
-        weights = tuple(weight) if isinstance(weight, (tuple, list)) else weights
-        if weights and type(weights[0]) is Packed:
-            return packed_linear(x, weights, bias, activation, residual, backend)
+    weights: tuple[Any, ...]
+    if type(weight) is tuple:  # these two tests cost the host less than `isinstance`
+        weights = weight
+    elif type(weight) in PLAIN_TYPES:
+        weights = (weight,)
+    else:
+        weights = tuple(weight) if isinstance(weight, (tuple, list)) else (weight,)
+    if weights and type(weights[0]) is Packed:
+        return packed_linear(x, weights, bias, activation, residual, backend)
     if len(weights) == 1 and getattr(weights[0], "ndim", 0) == 1:
         row, column = weights[0][None], residual[..., None] if isinstance(residual, Tensor) else residual
         return linear(x, row, bias, activation=activation, residual=column, backend=backend).squeeze(-1)
