@@ -65,6 +65,9 @@ struct Block {
     rank = blockIdx.x % kG.cluster;
   }
 
+  // Each narrow format has kernels enough, so they are told this at launch.
+  WW_DEVICE bool constant_b() const { return kO.widened() ? params.constant_b : kO.constant_b; }
+
   WW_DEVICE int m_rank() const { return rank % kT.cluster_m; }
   WW_DEVICE int n_rank() const { return rank / kT.cluster_m % kT.cluster_n; }
   WW_DEVICE int k_rank() const { return kT.cluster_k == 1 ? 0 : rank / kG.multicast; }
@@ -127,7 +130,8 @@ struct Block {
 #pragma unroll
     for (int stage = 0; stage < kT.stages; ++stage) {
       ptx::mbarrier_init(stage_full(stage), kBlockScaled ? 1 + 32 : 1);
-      ptx::mbarrier_init(stage_empty(stage), kG.sharers * kT.consumers_k * kG.multicast * (kWarpsRelease ? 4 : 1));
+      ptx::mbarrier_init(stage_empty(stage),
+                         kG.sharers * kT.consumers_k * kG.multicast * (kWarpsRelease ? 4 : 1));
     }
 #pragma unroll
     for (int consumer = 0; consumer < kT.consumers; ++consumer) {
@@ -158,7 +162,9 @@ WW_DEVICE void sync_consumers() {
 // them a block of gates and the matching block of up projections.
 template <class B>
 WW_DEVICE int first_row(int consumer, int row_block) {
-  return kMmaRows * (row_block * B::kG.sharers + (B::kG.sharers == 1 ? 0 : B::kT.consumers_k == 1 ? consumer : consumer % B::kG.sharers));
+  return kMmaRows * (row_block * B::kG.sharers + (B::kG.sharers == 1       ? 0
+                                                  : B::kT.consumers_k == 1 ? consumer
+                                                                           : consumer % B::kG.sharers));
 }
 
 // Where a consumer's share of each stage's K starts.

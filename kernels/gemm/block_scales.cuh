@@ -26,7 +26,7 @@ class BlockScaleLoader {
 
   WW_DEVICE void run() {
     auto pieces = block_.pieces();
-    if (!B::kO.constant_b) ptx::wait_for_prior_grids();
+    if (!block_.constant_b()) ptx::wait_for_prior_grids();
     for (Piece piece; pieces.next(piece);) {
       const Tile tile = block_.tile(piece.patch);
       const ScaleGrid& a = params_.a_scales;

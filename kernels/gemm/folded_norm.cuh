@@ -31,7 +31,7 @@ WW_DEVICE void normalize_a(const B& block, ConsumerThread me) {
   };
   uint4 weights[kVectors];
   uint4 x[kVectors];
-  if (!B::kO.constant_b) ptx::wait_for_prior_grids();
+  if (!block.constant_b()) ptx::wait_for_prior_grids();
   load(weights, params.norm.data, 0);
   ptx::wait_for_prior_grids();
   load(x, params.rows.data, row * params.rows.row_stride);

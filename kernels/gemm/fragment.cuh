@@ -75,6 +75,8 @@ class Fragment {
     }
   };
 
+  WW_DEVICE bool has_group(int group) const { return 8 * group < cols_left_; }
+
   WW_DEVICE static int row_of(int line) { return first_row<B>(0, line / 2) + 8 * (line % 2); }
 
   WW_DEVICE float* pair(int line, int group, int half = 0) const {

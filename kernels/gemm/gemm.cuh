@@ -7,7 +7,8 @@
 // done with it.
 //
 // Every schedule, type and scaling is this one kernel under another KernelSpec and Schedule. Block scales add
-// a warp that loads them, narrow weights a pass through the consumers' registers, and experts a table from which the pieces are read.
+// a warp that loads them, narrow weights a pass through the consumers' registers, and experts a table from
+// which the pieces are read.
 #pragma once
 
 #include "kernels/gemm/epilogue.cuh"
@@ -106,11 +107,12 @@ WW_DEVICE void run_block(const GemmParams& params) {
   const bool produces = warp == 4 * B::kT.consumers;
   const int lane = threadIdx.x % 32;
   constexpr bool kHasTable = B::kGrouped || B::kGroupedK;
-  if (produces && ptx::elect_one()) kHasTable ? Producer<B>(block).prefetch_maps() : Producer<B>(block).warm_caches();
+  if (produces && ptx::elect_one())
+    kHasTable ? Producer<B>(block).prefetch_maps() : Producer<B>(block).warm_caches();
   if (warp == 0 && ptx::elect_one()) block.init_barriers();
   if constexpr (kHasTable) {
     if (warp == 1) {
-      if (!B::kO.constant_b) ptx::wait_for_prior_grids();
+      if (!block.constant_b()) ptx::wait_for_prior_grids();
       block.experts().build(lane, B::kGrouped ? params.m : params.k);
     }
   }

@@ -51,7 +51,8 @@ class MainLoop {
     const u32 b = block.b_tile(0);
     rows_ = ptx::wgmma_descriptor(kT.swapped ? b : a, Rows::kSlabBytes) +
             Rows::offset(first_row<B>(me.consumer, 0), 0);
-    cols_ = ptx::wgmma_descriptor(kT.swapped ? a : b, Cols::kSlabBytes) + Cols::offset(0, first_depth<B>(me.consumer));
+    cols_ = ptx::wgmma_descriptor(kT.swapped ? a : b, Cols::kSlabBytes) +
+            Cols::offset(0, first_depth<B>(me.consumer));
 
     // One thread of the warp or the warpgroup releases each stage in each block that shares loads.
     const int target = B::kWarpsRelease ? me.lane() : me.lane() * 4 + me.warp;
@@ -144,6 +145,8 @@ class MainLoop {
     using Weights = NarrowWeights<B>;
     constexpr int kBatches = kT.tile_k / kT.consumers_k / kBatchDepth * kG.blocks;
     static_assert(kBatches % 2 == 0);
+    // Wide products are queued behind each other. Narrow ones are over before the next batch is ready.
+    constexpr bool kQueues = kT.cols > 48;
     const auto depth_of = [](int batch) { return batch / kG.blocks * kBatchDepth; };
     Weights weights(block_, me_);
     BatchFragments fragments[2];
@@ -153,7 +156,11 @@ class MainLoop {
     do {
       ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
       typename Weights::Batch codes;
-      weights.read(codes, position_.stage, 0, 0);
+      // Only after a wait, or ptxas would widen ahead into more registers than there are.
+      const auto read = [&](int batch) {
+        if (batch < kBatches) weights.read(codes, position_.stage, batch % kG.blocks, depth_of(batch));
+      };
+      read(0);
 #pragma unroll
       for (int batch = 0; batch < kBatches; ++batch) {
         const int block = batch % kG.blocks;
@@ -161,17 +168,25 @@ class MainLoop {
         weights.widen(codes, block, depth_of(batch), held);
 #pragma unroll
         for (FragmentPairs& fragment : held) ptx::pin_registers(fragment);
+        if constexpr (!kQueues) {
+          ptx::wgmma_wait<0>();
+          read(batch + 1);
+        }
         ptx::wgmma_fence();
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          ptx::wgmma<kO.a.element, false, false>(acc[block], held[i], columns_at(0, step, depth_of(batch) + 16 * i), true);
+          ptx::wgmma<kO.a.element, false, false>(acc[block], held[i],
+                                                 columns_at(0, step, depth_of(batch) + 16 * i), true);
         }
         ptx::wgmma_commit();
-        if (batch + 1 < kBatches) weights.read(codes, position_.stage, (batch + 1) % kG.blocks, depth_of(batch + 1));
-        ptx::wgmma_wait<1>();
+        if constexpr (kQueues) {
+          ptx::wgmma_wait<1>();
+          read(batch + 1);
+        }
         // With a branch here, ptxas loses track of the fragments and serializes the products (C7513).
         if (batch == 0)
-          ptx::mbarrier_arrive_if<(kG.multicast > 1)>(releases_ && step > piece.first_step, empty_ + 8 * previous);
+          ptx::mbarrier_arrive_if<(kG.multicast > 1)>(releases_ && step > piece.first_step,
+                                                      empty_ + 8 * previous);
       }
       previous = position_.stage;
       position_.advance();
@@ -260,7 +275,8 @@ class MainLoop {
   WW_DEVICE void issue(Accumulator (&acc)[kCount], int block, int col, int step, int k, bool add) const {
     const u64 rows = kO.norm && !kT.swapped ? normalized_at(step, k)
                                             : in_stage(rows_, Rows::offset(first_row<B>(0, block), k));
-    ptx::wgmma<Rows::kElement, Rows::kTransposed, Cols::kTransposed, Cols::kElement>(acc, rows, columns_at(col, step, k), add);
+    ptx::wgmma<Rows::kElement, Rows::kTransposed, Cols::kTransposed, Cols::kElement>(
+        acc, rows, columns_at(col, step, k), add);
   }
 
   // These give descriptors.
@@ -275,7 +291,8 @@ class MainLoop {
   WW_DEVICE u64 normalized_at(int step, int k) const {
     const int height = norm_rows(block_.params.m);
     const int first = step * kT.tile_k + first_depth<B>(me_.consumer);
-    return ptx::unswizzled_descriptor(block_.smem + kG.resident_offset + 2 * height * first, 16 * height) + height * k / 8;
+    return ptx::unswizzled_descriptor(block_.smem + kG.resident_offset + 2 * height * first, 16 * height) +
+           height * k / 8;
   }
 
   WW_DEVICE void pass_turn(const Piece& piece, int step) const {

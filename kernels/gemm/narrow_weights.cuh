@@ -1,7 +1,7 @@
 // One thread's way from a stage's narrow weights to fragments in its registers.
 //
-// It goes by batches: 64 of K for one block of 64 rows. `read` fetches a batch's codes and any new scales, and
-// `widen` makes its four fragments. K counts from the start of this consumer's share of the stage.
+// It goes by batches: 64 of K for one block of 64 rows. `read` fetches a batch's codes and any new scales,
+// and `widen` makes its four fragments. K counts from the start of this consumer's share of the stage.
 #pragma once
 
 #include "kernels/gemm/block_scales.cuh"
@@ -50,8 +50,8 @@ class PackedWeights {
     const u32 scales = scales_ + chunk + kLayout.scale_at(0, k % kChunkDepth) - kLayout.scales_start();
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      batch.scales[i] = kLayout.has_zeros() || i == 0 ? ptx::load_shared_int(scales + 4 * i)
-                                                      : batch.scales[0] >> 16;
+      batch.scales[i] =
+          kLayout.has_zeros() || i == 0 ? ptx::load_shared_int(scales + 4 * i) : batch.scales[0] >> 16;
     }
     if constexpr (kLayout.has_zeros()) batch.zeros = ptx::load_shared_u16(zeros_ + chunk);
   }
@@ -110,7 +110,8 @@ class Fp8Weights {
   WW_DEVICE void widen(const Batch& batch, int block, int k, BatchFragments& fragments) {
     if (k % kScaleBlock == 0) groups_[block].set(batch.scales[0], batch.scales[1]);
 #pragma unroll
-    for (int i = 0; i < 16; ++i) fragments[i / 4][i % 4] = groups_[block].widen(batch.codes[i / 4][i % 4], i % 2);
+    for (int i = 0; i < 16; ++i)
+      fragments[i / 4][i % 4] = groups_[block].widen(batch.codes[i / 4][i % 4], i % 2);
   }
 
  private:

@@ -43,6 +43,7 @@ struct GemmParams {
   u64 b_policy;
   int prefetch_steps;  // of B, into the L2, while the previous kernel is still running
   bool early_release;  // let the next kernel in at the start, not after the last load
+  bool constant_b;
 
   Matrix out, addend;  // no addend: null
   const void* bias;
@@ -52,7 +53,7 @@ struct GemmParams {
   ScaleGrid b_scales[kMaxParts];  // as `b`
   int first_up_row;               // among the rows that the up weights' scales cover
   int b_scale_shift;              // of a widened B: from a row to its scale's
-  int k_blocks;  // of block scales
+  int k_blocks;                   // of block scales
 
   const int* ends;  // of each expert's rows, or of its run of K
   int experts;

@@ -88,7 +88,7 @@ class Producer {
   static constexpr Geometry kG = B::kG;
   static constexpr int kHalves = kG.halves;
   // Large tiles leave the producer too few registers, and their products are too long to gain.
-  static constexpr bool kLoadsEarly = kO.constant_b && kG.entry_registers == 0;
+  static constexpr bool kLoadsEarly = kG.entry_registers == 0;
 
   struct Sources {
     Source<kO.a, kT.tile_k, kO.a_major_m, kG.tile_m, kG.tile_m, B::kGrouped ? ragged_box_rows(kG.tile_m) : 0>
@@ -170,18 +170,20 @@ class Producer {
  private:
   // Of the first piece: those whose B is loaded before the previous kernel has ended.
   WW_DEVICE int early_steps(const Piece& piece) const {
-    return kLoadsEarly ? lesser(kT.stages, piece.end_step - piece.first_step) : 0;
+    return kLoadsEarly && block_.constant_b() ? lesser(kT.stages, piece.end_step - piece.first_step) : 0;
   }
 
   WW_DEVICE Sources sources(int patch) const {
     const Tile tile = block_.tile(patch);
-    Sources from{{params_.a, tile.m, kO.norm ? 0 : tile.m_end - tile.m, tile.batch * params_.a_batch_step},
-            {params_.b[tile.part], tile.b_row, tile.n_end - tile.n, tile.b_batch * params_.b_batch_step}};
-    // These maps have a matrix that starts at each row. The first step begins before it, where TMA gives zeros,
-    // so that the last ends with the expert's rows.
+    Sources from{
+        {params_.a, tile.m, kO.norm ? 0 : tile.m_end - tile.m, tile.batch * params_.a_batch_step},
+        {params_.b[tile.part], tile.b_row, tile.n_end - tile.n, tile.b_batch * params_.b_batch_step}};
+    // These maps have a matrix that starts at each row. The first step begins before it, where TMA gives
+    // zeros, so that the last ends with the expert's rows.
     if constexpr (B::kGroupedK) {
       from.a.batch = from.b.batch = block_.experts().row_start(tile.batch);
-      from.a.first_k = from.b.first_k = block_.experts().rows_of(tile.batch) - block_.steps_of(tile.batch) * kT.tile_k;
+      from.a.first_k = from.b.first_k =
+          block_.experts().rows_of(tile.batch) - block_.steps_of(tile.batch) * kT.tile_k;
     }
     return from;
   }
@@ -210,8 +212,8 @@ class Producer {
     for (int half = 0; half < kHalves; ++half) {
       if (!loads_b(step)) continue;
       from.b.for_each_box(step, [&](u32 offset, ptx::BoxOrigin at) {
-        load<kT.cluster_m, 1>(block_.b_tile(stage) + half * kG.b_half_bytes + offset,
-                              from.b_map(half), at, full, block_.rank - block_.m_rank(), params_.b_policy);
+        load<kT.cluster_m, 1>(block_.b_tile(stage) + half * kG.b_half_bytes + offset, from.b_map(half), at,
+                              full, block_.rank - block_.m_rank(), params_.b_policy);
       });
     }
   }

@@ -44,7 +44,8 @@ WW_DEVICE bool add_up_consumers(const B& block, ConsumerThread me, typename B::A
   const bool adds = me.consumer < kSharers;
   if constexpr (B::kT.cluster_k == 1) sync_consumers<B>();  // the last tile's have been read
   if (!adds)
-    for_each_group(me.consumer, [](float* group, u32 slot) { ptx::store_shared_float4(slot, group_at(group)); });
+    for_each_group(me.consumer,
+                   [](float* group, u32 slot) { ptx::store_shared_float4(slot, group_at(group)); });
   sync_consumers<B>();
 #pragma unroll
   for (int share = 1; adds && share < B::kT.consumers_k; ++share) {

@@ -31,7 +31,7 @@ struct Tiling {
   int cluster_k = 1;      // blocks that divide K and add up through shared memory
   bool stream_k = false;  // workers may divide a tile's K and add up through the workspace
   StoreMode store = StoreMode::overlapped;
-  int staging = 2;  // chunk buffers for each consumer; 0 reuses the drained stages: one tile a block
+  int staging = 2;      // chunk buffers for each consumer; 0 reuses the drained stages: one tile a block
   int consumers_k = 1;  // of the consumers, so many divide each stage's K and add up through shared memory
 
   bool operator==(const Tiling&) const = default;
@@ -94,13 +94,14 @@ struct Geometry {
   int multicast, cluster;
 
   int a_bytes, b_bytes, stage_bytes;
-  int b_half_bytes;        // from a stage's gates to its up weights
+  int b_half_bytes;               // from a stage's gates to its up weights
   int slab_scales, stage_scales;  // floats in shared memory, for 128 of K and for a stage: A's, then B's
-  int tile_scales;         // for each consumer: its rows', then the columns'
-  int unit_groups, units;  // what the blocks of a K split divide among them to add up
-  int inbox_bytes;         // for each consumer
+  int tile_scales;                // for each consumer: its rows', then the columns'
+  int unit_groups, units;         // what the blocks of a K split divide among them to add up
+  int inbox_bytes;                // for each consumer
   bool inbox_in_stages, staging_in_stages;
-  int inbox_offset, sums_offset, staging_offset, scale_offset, table_offset, resident_offset, barrier_offset, smem_bytes;
+  int inbox_offset, sums_offset, staging_offset, scale_offset, table_offset, resident_offset, barrier_offset,
+      smem_bytes;
 
   int threads, blocks_per_sm;
   int entry_registers, producer_registers, consumer_registers;  // all 0 if none are moved

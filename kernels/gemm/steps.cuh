@@ -89,6 +89,8 @@ struct Apply<Step::add> {
     for (int i = 0; i < kLines * kGroups; ++i) {
       const int line = B::kT.swapped ? i % kLines : i / kGroups;
       const int group = B::kT.swapped ? i / kLines : i % kGroups;
+      // The branch keeps ptxas from starting more loads than there are registers for.
+      if (B::kT.swapped && i > 0 && i % 16 == 0 && !fragment.has_group(group)) return;
       const float2 more = fragment.line_of(params.addend, line).load(8 * group);
       float* values = fragment.pair(line, group);
       values[0] = __fmaf_rn(params.beta, more.x, values[0]);

@@ -56,7 +56,8 @@ class TileScales {
       const bool up = kG.gated && at >= kG.out_n;
       const int n = at - (up ? kG.out_n : 0);
       if (tile.n + n < tile.n_end)
-        ptx::copy_word(slot(index), params.b_scales[tile.part + up].at(tile.b_batch, tile.b_row + n + up * params.first_up_row, 0));
+        ptx::copy_word(slot(index), params.b_scales[tile.part + up].at(
+                                        tile.b_batch, tile.b_row + n + up * params.first_up_row, 0));
     } else if (tile.m + at < tile.m_end) {
       ptx::copy_word(slot(index), params.a_scales.at(tile.batch, tile.m + at, 0));
     }

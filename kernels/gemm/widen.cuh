@@ -40,9 +40,9 @@ class Widener<Element::int4, kScale, kType> {
       const u32 codes = ptx::subtract_pairs<kType>(ptx::select_bits(word >> 4 * i, 0x000F000F, kBase),
                                                    ptx::half_twice(zeros_, i % 2));
       if constexpr (kSplits) {
-        pairs[i] = ptx::multiply_add_pairs<kType>(
-            codes, ptx::half_twice(scales_, i % 2),
-            ptx::multiply_pairs<kType>(codes, ptx::half_twice(rests_, i % 2)));
+        pairs[i] =
+            ptx::multiply_add_pairs<kType>(codes, ptx::half_twice(scales_, i % 2),
+                                           ptx::multiply_pairs<kType>(codes, ptx::half_twice(rests_, i % 2)));
       } else {
         pairs[i] = ptx::multiply_pairs<kType>(codes, ptx::half_twice(scales_, i % 2));
       }
@@ -68,8 +68,9 @@ class Widener<Element::e2m1, Element::e8m0, kType> {
   // A byte for each line.
   WW_DEVICE void set(u32 scales, u32 /*zeros*/) {
     const u32 exponents = __byte_perm(scales, 0, 0x4140);
-    scales_ = kBf16 ? exponents * 128 + (126 - 32) * 0x00800080
-                    : ptx::pack<kType>(__uint_as_float(exponents << 23), __uint_as_float(exponents >> 16 << 23));
+    scales_ =
+        kBf16 ? exponents * 128 + (126 - 32) * 0x00800080
+              : ptx::pack<kType>(__uint_as_float(exponents << 23), __uint_as_float(exponents >> 16 << 23));
   }
 
   WW_DEVICE void widen(u32 word, FragmentPairs& pairs) const {
@@ -95,24 +96,6 @@ class Widener<Element::e2m1, Element::e8m0, kType> {
 template <Element kType>
 class Widener<Element::e4m3, Element::fp32, kType> {
  public:
-#ifdef WW_TRICK
-  static constexpr float kShortfall = 0x1p30F;
-  WW_DEVICE void set(float first, float second) {
-    first *= 0x1p90F;
-    second *= 0x1p90F;
-    high_ = ptx::pack<kType>(first, second);
-    const float2 rounded = ptx::unpack<kType>(high_);
-    low_ = ptx::pack<kType>(first - rounded.x, second - rounded.y);
-  }
-  WW_DEVICE u32 widen(u32 codes, int line) const {
-    u32 spread;
-    asm("prmt.b32 %0, %1, 0, 0x9180;" : "=r"(spread) : "r"(codes));
-    spread = spread << 4 & 0x87F087F0;
-    return ptx::multiply_add_pairs<kType>(spread, ptx::half_twice(high_, line),
-                                          ptx::multiply_pairs<kType>(spread, ptx::half_twice(low_, line)));
-  }
-  u32 high_, low_;
-#else
   static constexpr float kShortfall = 1;
 
   WW_DEVICE void set(float first, float second) {
@@ -128,7 +111,6 @@ class Widener<Element::e4m3, Element::fp32, kType> {
 
  private:
   float scales_[2];
-#endif
 };
 
 }  // namespace warpwright::gemm

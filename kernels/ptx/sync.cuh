@@ -88,10 +88,10 @@ WW_DEVICE void mbarrier_arrive_remote(u32 mapped_barrier) {
 // Either of those arrivals, without a branch. The address is a mapped one if `kRemote`.
 template <bool kRemote>
 WW_DEVICE void mbarrier_arrive_if(bool arrives, u32 barrier) {
-#define WW_ARRIVE(space)                                                                                \
+#define WW_ARRIVE(space)                                                                                   \
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::" space ".b64 _, [%0]; }" \
-               :                                                                                        \
-               : "r"(barrier), "r"(u32{arrives})                                                        \
+               :                                                                                           \
+               : "r"(barrier), "r"(u32{arrives})                                                           \
                : "memory")
   if constexpr (kRemote) {
     WW_ARRIVE("cluster");

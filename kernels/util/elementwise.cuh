@@ -94,7 +94,8 @@ WW_DEVICE void finish_with(const FinishParams& params) {
     for (const gemm::Step step : kList.steps) {
       if (step == alpha_bias) value = biased(column);
       if (step == activate || step == gate) value = gemm::activate(params.epilogue.activation, value);
-      if (step == gate) value *= gemm::up_factor(params.epilogue.activation, biased(params.extents.columns + column));
+      if (step == gate)
+        value *= gemm::up_factor(params.epilogue.activation, biased(params.extents.columns + column));
       if (step == add) value += params.beta * at(params.addend, column);
     }
     ptx::store_element(params.out.type, params.out.data, params.out.index(batch, row, column), value);

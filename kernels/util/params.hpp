@@ -80,8 +80,8 @@ struct ReferenceParams {
   gemm::ScaleGrid a_scales, b_scales;  // or null
   int b_scale_rows = 1;                // that share one scale
   OperandFormat b_format;
-  // The columns at which B's later parts start. A part's packed rows, or scales, begin with the whole strip or
-  // block in which its start falls.
+  // The columns at which B's later parts start. A part's packed rows, or scales, begin with the whole strip
+  // or block in which its start falls.
   i64 part_starts[2] = {};
 };
 

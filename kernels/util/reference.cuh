@@ -54,7 +54,8 @@ WW_DEVICE double weight(const ReferenceParams& params, i64 batch, i64 n, i64 k) 
   if (bits(params.a.type) != 16) return value;
   u16 rounded;
   ptx::store_element(params.a.type, &rounded, 0, static_cast<float>(value));
-  return params.a.type == Element::bf16 ? ptx::widen<Element::bf16>(rounded) : ptx::widen<Element::fp16>(rounded);
+  return params.a.type == Element::bf16 ? ptx::widen<Element::bf16>(rounded)
+                                        : ptx::widen<Element::fp16>(rounded);
 }
 
 // A block computes 64 x 64 values at a time, and a thread 4 x 4 of them, 16 apart.

@@ -38,7 +38,8 @@ gpu::LaunchShape utility_shape(i64 threads) {
 }
 
 std::vector<gpu::KernelSource> data_kernels(int architecture) {
-  return {fill_source(architecture), fill_packed_source(architecture), compare_source(architecture), periodic_source(architecture)};
+  return {fill_source(architecture), fill_packed_source(architecture), compare_source(architecture),
+          periodic_source(architecture)};
 }
 
 void fill_normal(const gpu::Device& device, const util::FillParams& params, Stream stream) {
@@ -46,7 +47,8 @@ void fill_normal(const gpu::Device& device, const util::FillParams& params, Stre
 }
 
 void fill_packed(const gpu::Device& device, const util::FillPackedParams& params, Stream stream) {
-  gpu::Kernel(device, fill_packed_source(device.architecture)).launch(utility_shape(params.bytes / 2), params, stream);
+  gpu::Kernel(device, fill_packed_source(device.architecture))
+      .launch(utility_shape(params.bytes / 2), params, stream);
 }
 
 void compare(const gpu::Device& device, const util::CompareParams& params, Stream stream) {

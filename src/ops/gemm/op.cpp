@@ -17,9 +17,10 @@ std::vector<GemmProblem> Op::shipped_problems() {
   for (GemmProblem& problem : problems) {
     problem.m = problem.constant_b ? 59 : 1096;
     if (problem.norm) problem.m = 2;
-    problem.n = is_scaled(problem) ? 4352 : 4368;
+    problem.n = b_format(problem).scaled() ? 4352 : 4368;
     problem.k = 2096;
     problem.experts *= 9;
+    if (problem.grouped_k) problem.batch = 5;
     problem.bias |= is_scaled(problem) && problem.experts == 0;
     problem = canonical(problem);
   }

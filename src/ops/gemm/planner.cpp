@@ -87,6 +87,7 @@ class Planner {
     if (has_vendor_ && problem.constant_b && is_one_vendor_call(task_)) slack = kChainedSlack;
     auto shipped = best_preloaded();
     if (!shipped) shipped = best_compiled(precompiled_configs(task_, Range::suited), slack);
+    if (!shipped && is_widened(problem) && !would_wait(task_.options)) shipped = best_usual();
     if (!shipped && !has_vendor_ && !would_wait(task_.options))
       shipped = best_compiled(precompiled_configs(task_, Range::any), kAnySlack);
     if (shipped || has_vendor_) return {tune::Origin::miss, shipped};
@@ -112,6 +113,15 @@ class Planner {
     const auto config = best_compiled(configs, kNeighbourSlack);
     if (!config) return std::nullopt;
     return Choice{tune::Origin::neighbour, config};
+  }
+
+  // Of the tiles that ship for the commonest narrow formats. For the others it is compiled now.
+  [[nodiscard]] std::optional<GemmConfig> best_usual() const {
+    for (const auto& ranked : cost_model::rank(precompiled_configs(task_, Range::any), task_, peaks_)) {
+      const gpu::KernelSource source = kernel_source(ranked.config, task_.problem);
+      if (is_compiled_(source) || gpu::obtain_cubins({source}).front().empty()) return ranked.config;
+    }
+    return std::nullopt;
   }
 
   [[nodiscard]] std::optional<GemmConfig> best_preloaded() const {

@@ -48,7 +48,9 @@ constexpr bool is_widened(const GemmProblem& problem) {
 constexpr bool has_b_scales(const GemmProblem& problem) { return size_bytes(b_type(problem)) == 1; }
 
 // How many `ends` a launch reads.
-constexpr std::int64_t expert_count(const GemmProblem& problem) { return problem.grouped_k ? problem.batch : problem.experts; }
+constexpr std::int64_t expert_count(const GemmProblem& problem) {
+  return problem.grouped_k ? problem.batch : problem.experts;
+}
 
 ScaleLayout usual_a_scales(const GemmProblem& problem);
 ScaleLayout usual_b_scales(const GemmProblem& problem);

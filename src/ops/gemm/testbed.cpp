@@ -29,7 +29,8 @@ std::size_t bytes_of(const Storage& stored, DType dtype) { return stored.extent(
 
 std::size_t b_pitch(const GemmProblem& problem) {
   const Storage b = storage_b(problem);
-  const std::size_t bytes = is_packed(problem.packing) ? b.batch * std::llround(b_matrix_bytes(problem)) : bytes_of(b, b_type(problem));
+  const std::size_t bytes = is_packed(problem.packing) ? b.batch * std::llround(b_matrix_bytes(problem))
+                                                       : bytes_of(b, b_type(problem));
   return round_up<std::size_t>(std::max<std::size_t>(bytes, 1), 512);
 }
 
@@ -142,7 +143,9 @@ void Testbed::fill(Stream stream) {
   if (const PackedLayout layout{b_format(problem)}; layout.format.packed()) {
     const auto scale = static_cast<float>(weight_deviation(problem) / (layout.has_zeros() ? 6.5 : 2.2));
     for (int copy = 0; copy < b_copies_; ++copy)
-      measure::fill_packed(task_.device, {b_.data() + copy * b_pitch_, layout, static_cast<i64>(b_pitch_), scale, ++seed}, stream);
+      measure::fill_packed(task_.device,
+                           {b_.data() + copy * b_pitch_, layout, static_cast<i64>(b_pitch_), scale, ++seed},
+                           stream);
   } else {
     fill_buffer(b_, b_type(problem), has_b_scales(problem) ? kByteDeviation : weight_deviation(problem));
   }
@@ -254,7 +257,8 @@ GemmArguments Testbed::arguments(int copy) const {
     arguments.b.at(part) = b_.data() + copy % b_copies_ * b_pitch_ + b_row_offset(problem, row);
     if (part == 0 || !has_b_scales(problem)) continue;
     Scales& scales = arguments.part_scales.at(part - 1) = arguments.b_scales;
-    scales.data = scale_grid(scales, b_format(problem)).at(0, row / std::max(1, b_format(problem).scale.rows), 0);
+    scales.data =
+        scale_grid(scales, b_format(problem)).at(0, row / std::max(1, b_format(problem).scale.rows), 0);
   }
   return arguments;
 }

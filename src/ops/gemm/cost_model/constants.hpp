@@ -1,5 +1,6 @@
 // The constants of the Hopper cost model. The defaults are fitted to tests/fixtures/sweep-fitted.jsonl, and
-// then those of 8-bit and grouped products to sweep-scaled-fitted.jsonl.
+// then those of 8-bit and grouped products to sweep-scaled-fitted.jsonl, and those of narrow weights to
+// sweep-widened-fitted.jsonl.
 #pragma once
 
 #include <array>
@@ -47,11 +48,19 @@ struct Constants {
   double sum_clocks = 1.72;        // and more, for each such operation of a thread
   double idle_saving = 0.507;      // of the time of a consumer whose rows lie past its expert's
   double table_us = 0.722;         // reading the experts' totals, before the first load
+
+  // For each fragment of narrow weights, where they and not the tensor cores set the pace.
+  double packed_clocks = 23;
+  double fp8_clocks = 45;
+  double column_clocks = 0.24;     // more, for each column of the tile
+  double lone_clocks = 14;         // more, over the square of the consumers on an SM
+  double widening_start_us = 1.0;  // the first and last batches, which nothing overlaps
 };
 
 constexpr std::size_t kDenseConstants = 24;  // the first so many describe 16-bit products without experts
+constexpr std::size_t kUnwidenedConstants = 32;
 
-constexpr std::array<std::pair<const char*, double Constants::*>, 32> kConstantNames{{
+constexpr std::array<std::pair<const char*, double Constants::*>, 37> kConstantNames{{
     {"light_clock_mhz", &Constants::light_clock_mhz},
     {"tensor_duty", &Constants::tensor_duty},
     {"step_clocks", &Constants::step_clocks},
@@ -84,6 +93,11 @@ constexpr std::array<std::pair<const char*, double Constants::*>, 32> kConstantN
     {"sum_clocks", &Constants::sum_clocks},
     {"idle_saving", &Constants::idle_saving},
     {"table_us", &Constants::table_us},
+    {"packed_clocks", &Constants::packed_clocks},
+    {"fp8_clocks", &Constants::fp8_clocks},
+    {"column_clocks", &Constants::column_clocks},
+    {"lone_clocks", &Constants::lone_clocks},
+    {"widening_start_us", &Constants::widening_start_us},
 }};
 
 }  // namespace warpwright::cost_model

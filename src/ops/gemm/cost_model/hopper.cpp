@@ -17,15 +17,11 @@ constexpr double kFlopPerClock = 4096;  // on one SM, in 16 bits
 constexpr double kSmemBytesPerClock = 128;
 constexpr double kStartUs = 4;  // too short a kernel does not reach the power limit
 
-double weight_bytes(const GemmProblem& problem) {
-  return static_cast<double>(problem.n) * static_cast<double>(row_bytes(b_format(problem), problem.k));
-}
-
 // Rows that choose at random leave more experts idle than the least that least_bytes allows for.
 double expected_bytes(const GemmProblem& problem) {
   if (problem.experts == 0) return least_bytes(problem);
   const double idle = static_cast<double>(std::min(problem.experts, problem.m)) - gemm::busy_experts(problem);
-  return least_bytes(problem) - idle * weight_bytes(problem);
+  return least_bytes(problem) - idle * b_matrix_bytes(problem);
 }
 
 // What holds for every config of one task.
@@ -81,6 +77,7 @@ class Estimator {
     // A block that takes a single tile leaves its successor an empty pipeline.
     if (gemm::takes_one_tile(t_)) p_.prologue_us *= 1 + (p_.waves - 1) / residents_;
     if (problem_.experts > 0) p_.prologue_us += c_.table_us;
+    if (setting_.operands.widened()) p_.prologue_us += c_.widening_start_us;
     reduction();
     epilogue();
     p_.time_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
@@ -97,9 +94,13 @@ class Estimator {
 
     const double mmas = g_.blocks * g_.sharers * g_.slabs * 4.0;
     p_.tensor_us = busiest_steps * mmas * t_.cols / 2 / setting_.mhz * type_cost() * busy_share();
+    if (setting_.operands.widened())
+      p_.tensor_us = std::max(p_.tensor_us, busiest_steps * mmas * widening_clocks() / c_.light_clock_mhz);
     p_.fill = setting_.work / (steps * mmas * t_.cols / 2 * kFlopPerClock * sms);
-    const double smem_clocks = std::max(mmas * (2048 * g_.splits + 32 * t_.cols) / kSmemBytesPerClock,
-                                        g_.stage_bytes / c_.ingress_rate);
+    const int row_bytes =
+        setting_.operands.widened() ? 128 * bits(setting_.operands.b.element) : 2048 * g_.splits;
+    const double smem_clocks =
+        std::max(mmas * (row_bytes + 32 * t_.cols) / kSmemBytesPerClock, g_.stage_bytes / c_.ingress_rate);
     p_.smem_us = busiest_steps * smem_clocks / setting_.mhz;
     p_.l2_us = l2(busiest_steps);
     const double trip_us = c_.trip_us + (g_.multicast > 1 ? c_.multicast_us : 0);
@@ -123,6 +124,12 @@ class Estimator {
     if (!setting_.operands.b.block_scaled()) return setting_.operands.promoted ? 1 : 0;
     const double sharing = t_.swapped ? (g_.scale_grain > 8 ? 2 : 1) : g_.scale_grain / 4.0;
     return 2 + 1 / sharing + (setting_.operands.a.element == Element::int8 ? 1 : 0);
+  }
+
+  [[nodiscard]] double widening_clocks() const {
+    const double consumers = t_.consumers * residents_;
+    return (setting_.operands.b.packed() ? c_.packed_clocks : c_.fp8_clocks) + c_.column_clocks * t_.cols +
+           c_.lone_clocks / (consumers * consumers);
   }
 
   [[nodiscard]] double type_cost() const {
@@ -175,7 +182,8 @@ class Estimator {
   }
 
   [[nodiscard]] double hbm() const {
-    const double b_bytes = weight_bytes(problem_);
+    const double b_bytes =
+        b_matrix_bytes(problem_) / static_cast<double>(problem_.grouped_k ? problem_.batch : 1);
     const bool b_stays =
         b_bytes <= static_cast<double>(setting_.task.device.l2_bytes) / 2;  // each half has a copy
     const double rereads =
@@ -245,7 +253,7 @@ std::vector<Ranked> rank(const std::vector<gemm::GemmConfig>& configs, const gem
 
 std::vector<gemm::GemmConfig> rank_preloaded(const std::vector<gemm::GemmConfig>& configs,
                                              const gemm::Task& task) {
-  if (!task.problem.constant_b) return {};
+  if (!task.problem.constant_b || task.problem.experts > 0 || is_widened(task.problem)) return {};
   std::vector<std::tuple<i64, i64, std::size_t>> order;
   for (std::size_t index = 0; index < configs.size(); ++index) {
     const gemm::Tiling& t = configs[index].tiling;

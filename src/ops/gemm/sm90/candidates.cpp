@@ -29,6 +29,7 @@ struct ConsumerLayout {
   int rows, consumers;
   bool pingpong;
   int least_cols, most_cols;
+  int consumers_k = 1;
 };
 
 constexpr std::array<ConsumerLayout, 7> kConsumerLayouts{{{64, 1, false, 8, 256},
@@ -38,6 +39,19 @@ constexpr std::array<ConsumerLayout, 7> kConsumerLayouts{{{64, 1, false, 8, 256}
                                                           {256, 2, false, 8, 200},
                                                           {64, 2, true, 64, 256},
                                                           {128, 2, true, 64, 192}}};
+
+// Widening is the consumers' work, so even a few tokens want several on an SM.
+constexpr std::array<ConsumerLayout, 11> kWideningLayouts{{{64, 1, false, 8, 64},
+                                                           {64, 2, false, 8, 64, 2},
+                                                           {64, 4, false, 8, 32, 4},
+                                                           {128, 1, false, 8, 64},
+                                                           {128, 2, false, 8, 256},
+                                                           {128, 2, false, 8, 64, 2},
+                                                           {128, 4, false, 8, 48, 2},
+                                                           {128, 4, false, 8, 16, 4},
+                                                           {192, 3, false, 8, 128},
+                                                           {256, 2, false, 32, 144},
+                                                           {256, 4, false, 8, 16, 2}}};
 
 constexpr std::array<std::pair<int, int>, 6> kMulticasts{{{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}}};
 
@@ -54,6 +68,27 @@ class Generator {
       : task_(task), problem_(task.problem), operands_(operands_of(problem_)), sms_(task.usable_sms()) {}
 
   std::vector<GemmConfig> run() {
+    operands_.widened() ? add_widening_layouts() : add_layouts();
+    std::ranges::stable_sort(covers_, {}, &TileCover::clocks);
+    const double slack = problem_.experts > 0 || operands_.widened() ? kExpertSlack : kSlack;
+    std::optional<double> best_clocks;  // of those that fit
+    for (const TileCover& cover : covers_) {
+      if (!best_clocks || cover.clocks <= slack * *best_clocks + kSlackClocks) add_schedules(cover);
+      if (!best_clocks && !found_.empty()) best_clocks = cover.clocks;
+      if (!operands_.widened()) add_stream_k(cover);
+    }
+    return std::move(found_);
+  }
+
+ private:
+  void add_widening_layouts() {
+    for (const ConsumerLayout& layout : kWideningLayouts) {
+      if (layout.rows < std::max<i64>(problem_.n, 2 * kMmaRows) + kMmaRows)
+        add_clusters(within_registers(layout, true), true);
+    }
+  }
+
+  void add_layouts() {
     for (const ConsumerLayout& layout : kConsumerLayouts) {
       // Promoted accumulators leave one consumer too small a tile for anything but streaming.
       if (layout.pingpong && operands_.promoted && problem_.experts == 0 && problem_.m > kMmaRows) continue;
@@ -72,19 +107,8 @@ class Generator {
       if (problem_.batch * tiles_along_m(problem_, kMmaRows) * ceil_div<i64>(problem_.n, rows) <= sms_)
         add_clusters({rows, 1, false, 8, kMmaRows}, true);
     }
-
-    std::ranges::stable_sort(covers_, {}, &TileCover::clocks);
-    const double slack = problem_.experts > 0 ? kExpertSlack : kSlack;
-    std::optional<double> best_clocks;  // of those that fit
-    for (const TileCover& cover : covers_) {
-      if (!best_clocks || cover.clocks <= slack * *best_clocks + kSlackClocks) add_schedules(cover);
-      if (!best_clocks && !found_.empty()) best_clocks = cover.clocks;
-      add_stream_k(cover);
-    }
-    return std::move(found_);
   }
 
- private:
   // Promoted accumulators need a second set of registers.
   [[nodiscard]] ConsumerLayout within_registers(ConsumerLayout layout, bool swapped) const {
     const auto needed = [&] {
@@ -93,7 +117,8 @@ class Generator {
                           .tile_k = kScaleBlock,
                           .consumers = layout.consumers,
                           .pingpong = layout.pingpong,
-                          .swapped = swapped};
+                          .swapped = swapped,
+                          .consumers_k = layout.consumers_k};
       return loop_registers({tiling, operands_}, geometry_of({tiling, operands_}));
     };
     while (layout.most_cols % column_step(operands_, layout.most_cols) != 0 ||
@@ -108,8 +133,11 @@ class Generator {
   }
 
   void add_clusters(const ConsumerLayout& layout, bool swapped) {
-    Tiling tiling{
-        .rows = layout.rows, .consumers = layout.consumers, .pingpong = layout.pingpong, .swapped = swapped};
+    Tiling tiling{.rows = layout.rows,
+                  .consumers = layout.consumers,
+                  .pingpong = layout.pingpong,
+                  .swapped = swapped,
+                  .consumers_k = layout.consumers_k};
     const i64 row_tiles = ceil_div<i64>(swapped ? problem_.n : most_rows_, tiling.rows);
     for (const auto& [cluster_m, cluster_n] : kMulticasts) {
       tiling.cluster_m = cluster_m;
@@ -119,7 +147,7 @@ class Generator {
       const i64 row_patches = problem_.batch * tiles_along(!swapped, i64{tiling.rows} * row_cluster);
       for (const int cluster_k : {1, 2, 3, 4, 6, 8}) {
         const int cluster = cluster_m * cluster_n * cluster_k;
-        const bool may_split = problem_.experts == 0 && !layout.pingpong &&
+        const bool may_split = expert_count(problem_) == 0 && !layout.pingpong &&
                                (swapped || layout.rows >= kMmaRows) && row_patches * cluster <= sms_;
         if (cluster > 8 || (cluster_k > 1 && !may_split)) continue;
         tiling.cluster_k = cluster_k;
@@ -154,7 +182,8 @@ class Generator {
         if (tiles > 0) widths.push_back(narrowest(tiles));
       }
       for (const i64 round : {64, 128, 192, 256}) widths.push_back(std::min(round, narrowest(1)));
-      if (operands_.promoted) widths.push_back(std::min<i64>(layout.most_cols, narrowest(1)));
+      if (operands_.promoted || operands_.widened())
+        widths.push_back(std::min<i64>(layout.most_cols, narrowest(1)));
     }
     // Gates and up weights of any number can take block scales in tiles of 24 each.
     if (step == 16 && operands_.b.block_scaled() && problem_.n % (i64{2} * operands_.b.scale.rows) != 0)
@@ -173,7 +202,7 @@ class Generator {
       // A swapped tile loads its bias and addend one value at a time, and a large one then spills registers.
       const int accumulators =
           tiling.rows * tiling.cols / (tiling.pingpong ? 1 : tiling.consumers) / kWarpgroup;
-      if (operands_.epilogue.registers() > 0 && tiling.swapped &&
+      if (operands_.epilogue.registers() > 0 && tiling.swapped && !operands_.widened() &&
           accumulators > (operands_.b.scaled() && !operands_.promoted ? 64 : 80))
         continue;
       covers_.push_back({tiling, patches, capacity, rough_clocks(tiling, ceil_div(patches, capacity))});
@@ -186,7 +215,8 @@ class Generator {
 
   // Swapping gains nothing where the same tile exists unswapped.
   [[nodiscard]] bool mirrors_another(const Tiling& tiling) const {
-    return tiling.swapped && std::ranges::any_of(kConsumerLayouts, [&](const ConsumerLayout& layout) {
+    return tiling.swapped && !operands_.widened() &&
+           std::ranges::any_of(kConsumerLayouts, [&](const ConsumerLayout& layout) {
              return layout.rows == tiling.cols && layout.pingpong == tiling.pingpong &&
                     tiling.rows >= layout.least_cols &&
                     tiling.rows <= within_registers(layout, false).most_cols;
@@ -198,11 +228,13 @@ class Generator {
     const double tile_n = tiling.swapped ? tiling.rows : tiling.cols;
     const double readers =
         static_cast<double>(tiles_along_m(problem_, static_cast<i64>(tile_m))) / busy_experts(problem_);
-    const double cold_rows = tile_n / readers;
-    const double cached_rows = tile_m / tiling.cluster_n + tile_n / tiling.cluster_m - cold_rows;
+    const double b_rows = tile_n * bits(operands_.b.element) / bits(operands_.a.element);  // as wide as A's
+    const double cold_rows = b_rows / readers;
+    const double cached_rows = tile_m / tiling.cluster_n + b_rows / tiling.cluster_m - cold_rows;
     // For each two bytes of K.
-    const double multiplying =
-        round_up(tiling.rows, kMmaRows) * std::max(tiling.cols, 32 + tiling.cols / 2) / 2048.0;
+    const double multiplying = round_up(tiling.rows, kMmaRows) *
+                               std::max(tiling.cols, (operands_.widened() ? 56 : 32) + tiling.cols / 2) /
+                               2048.0;
     const double loading = 2 * (cold_rows / kStreamedBytesPerClock + cached_rows / kCachedBytesPerClock);
     const double sending = tiling.cluster_k > 1 ? round_up(tiling.rows, kMmaRows) * tiling.cols / 4.0 : 0;
     const double each = std::max(multiplying, loading) + std::min(multiplying, loading) / 8;
@@ -217,8 +249,10 @@ class Generator {
     // Promotion leaves a consumer no time to send held chunks.
     tiling.store =
         tiling.pingpong || one_round || operands_.promoted ? StoreMode::staged : StoreMode::overlapped;
+    if (operands_.widened() && tiling.rows > 128) tiling.store = StoreMode::staged;
     tiling.staging = one_round ? 0 : 2;
-    if (most_rows_ <= 32 || !add_pipelines(tiling)) add_pipelines(stored_directly(tiling));
+    if (most_rows_ <= 32 || tiling.consumers_k > 1 || !add_pipelines(tiling))
+      add_pipelines(stored_directly(tiling));
   }
 
   // Only where whole tiles leave many SMs idle, and with the plainest tiles.
@@ -282,7 +316,8 @@ Tiling with_most_stages(Tiling tiling, const Operands& operands, int smem_bytes)
     const Geometry geometry = geometry_of({tried, operands});
     const bool direct = tried.store == StoreMode::direct;
     const int staging = direct ? 0 : tried.consumers * tried.staging * kChunkBytes;
-    const int inboxes = geometry.inbox_in_stages ? 0 : tried.consumers / tried.consumers_k * geometry.inbox_bytes;
+    const int inboxes =
+        geometry.inbox_in_stages ? 0 : tried.consumers / tried.consumers_k * geometry.inbox_bytes;
     const int padding = std::max(0, kMmaRows - tried.rows) * kSlabRowBytes;
     const int tables = tried.consumers * (8 + 4 * geometry.tile_scales) + 8 * operands.expert_slots +
                        (operands.norm ? kResidentBytes : 0) + geometry.scale_offset - geometry.sums_offset;
@@ -318,7 +353,8 @@ GemmConfig usual_config(const Tiling& tiling, const Task& task) {
   if (grid.patches_m > 1) config.prefetch_kib /= 2;
   config.evict_b = most_rows_of_a_matrix(task.problem) <= i64{geometry.tile_m} * tiling.cluster_m &&
                    task.problem.b.batch != 0;
-  if (expert_count(task.problem) > 0) config.prefetch_kib = 0;  // which weights are wanted is not known in time
+  if (expert_count(task.problem) > 0)
+    config.prefetch_kib = 0;  // which weights are wanted is not known in time
   return config;
 }
 

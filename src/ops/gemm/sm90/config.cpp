@@ -14,7 +14,8 @@ namespace {
 
 constexpr std::array<const char*, 3> kStoreModes{"direct", "staged", "overlapped"};
 
-// Calls visit(name, member) for each member but the store, which is kept by name, and consumers_k, which is left out where it is 1.
+// Calls visit(name, member) for each member but the store, which is kept by name, and consumers_k, which is
+// left out where it is 1.
 template <class Config, class Visit>
 void for_each_number(Config& config, Visit visit) {
   auto& tiling = config.tiling;
@@ -109,7 +110,8 @@ EpilogueSpec epilogue_of(const GemmProblem& problem) {
   const bool gated = is_gated(problem.activation);
   // Quantised layers, and those of a decode step, share their kernels with and without a bias.
   const bool shares = (is_scaled(problem) && problem.experts == 0) || is_widened(problem) ||
-                      (problem.constant_b && !gated) || problem.activation == Activation::clamped_swiglu;
+                      (problem.constant_b && !gated && problem.experts == 0) ||
+                      problem.activation == Activation::clamped_swiglu;
   return epilogue_of(problem.bias || problem.addend || shares, gated, nonlinearity_of(problem.activation));
 }
 
@@ -128,7 +130,7 @@ Operands operands_of(const GemmProblem& problem) {
           .promoted = is_scaled(problem) && (b.block_scaled() || (b.fp8() && !problem.fast_accumulation)),
           .expert_slots = expert_slots_for(expert_count(problem)),
           .norm = problem.norm,
-          .constant_b = problem.constant_b};
+          .constant_b = problem.constant_b && !is_widened(problem)};
 }
 
 gpu::KernelSource kernel_source(const KernelSpec& spec) {

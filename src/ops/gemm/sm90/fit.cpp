@@ -49,11 +49,12 @@ class Rules {
     const bool widened = is_widened(problem_);
     const int most_consumers = widened ? 4 : 3;
     if (!within(t_.consumers, 1, most_consumers) || (t_.pingpong && t_.consumers != 2)) {
-      return refuse("there can be 1 to {} consumer warpgroups, and 2 under pingpong, not {}", most_consumers, t_.consumers);
+      return refuse("there can be 1 to {} consumer warpgroups, and 2 under pingpong, not {}", most_consumers,
+                    t_.consumers);
     }
     if (t_.consumers_k < 1 || t_.consumers % t_.consumers_k != 0 ||
-        (t_.consumers_k > 1 && (!widened || t_.pingpong || t_.store != StoreMode::direct))) {
-      return refuse("{} of {} consumers cannot divide K: that needs narrow weights, the direct store and no pingpong",
+        (t_.consumers_k > 1 && (!widened || t_.store != StoreMode::direct))) {
+      return refuse("{} of {} consumers cannot divide K: that needs narrow weights and the direct store",
                     t_.consumers_k, t_.consumers);
     }
     const int unit = kMmaRows * (t_.pingpong ? 1 : t_.consumers / t_.consumers_k);
@@ -117,15 +118,18 @@ class Rules {
     }
     if (operands.promoted && geometry.blocks == 3)
       return refuse("promoted accumulators need 1, 2 or 4 blocks of 64 rows for each consumer");
-    if (operands.widened() && !t_.swapped) return refuse("narrow weights must take a tile's rows");
-    if (operands.norm && ((t_.consumers > 1 && !operands.widened()) || t_.pingpong || geometry.tile_m > 8 || geometry.multicast > 1))
+    if (operands.widened() && (!t_.swapped || t_.pingpong))
+      return refuse("narrow weights need swapped operands, and no pingpong");
+    if (operands.norm &&
+        ((t_.consumers > 1 && !operands.widened()) || geometry.tile_m > 8 || geometry.multicast > 1))
       return refuse("a folded norm needs one consumer, a tile of 8 tokens and no multicast");
     if (!geometry.gated) return true;
     if (operands.b_major_n) return refuse("swiglu needs B stored transposed");
     if (t_.swapped ? geometry.blocks % 2 != 0 : t_.cols % 16 != 0) {
       return refuse("swiglu cannot cut a tile {} wide into a gate and an up half", geometry.tile_n);
     }
-    if (operands.promoted && operands.b.block_scaled() && part_count(problem_) == 1 && output_columns(problem_) % geometry.scale_grain != 0) {
+    if (operands.promoted && operands.b.block_scaled() && part_count(problem_) == 1 &&
+        output_columns(problem_) % geometry.scale_grain != 0) {
       return refuse("with this tile, block scales need the up weights to start on a multiple of {} rows",
                     geometry.scale_grain);
     }
@@ -251,7 +255,9 @@ int most_loop_registers(const Tiling& tiling, const Operands& operands) {
   return divides_k && tiling.cols > kWidestPartial ? 184 : 204;
 }
 
-int least_tile_k(const Operands& operands) { return operands.widened() ? kScaleBlock : slab_depth(operands.a); }
+int least_tile_k(const Operands& operands) {
+  return operands.widened() ? kScaleBlock : slab_depth(operands.a);
+}
 
 int column_step(const Operands& operands, std::int64_t cols) {
   const int instruction = operands.a.element == Element::int8 && cols > 32 ? 16 : 8;

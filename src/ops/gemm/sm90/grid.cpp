@@ -51,7 +51,8 @@ Grid grid_of(const GemmConfig& config, const Geometry& geometry, const GemmProbl
   grid.patches_m = tiles_along_m(problem, i64{geometry.tile_m} * tiling.cluster_m);
   grid.patches_n = ceil_div<i64>(grid.tiles_n, tiling.cluster_n);
   grid.patches = problem.batch * grid.patches_m * grid.patches_n;
-  grid.steps = ceil_div<i64>(problem.grouped_k ? ceil_div(problem.k, problem.batch) : problem.k, tiling.tile_k);
+  grid.steps =
+      ceil_div<i64>(problem.grouped_k ? ceil_div(problem.k, problem.batch) : problem.k, tiling.tile_k);
 
   const i64 most = std::max(1, capacity * config.waves);
   if (problem.experts > 0) {

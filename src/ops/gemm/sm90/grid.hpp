@@ -28,7 +28,7 @@ struct Grid {
   std::int64_t tiles_m, tiles_n;  // of one matrix; with experts, what an uneven routing should come to
   std::int64_t patches_m, patches_n;
   std::int64_t patches;  // of the whole batch
-  std::int64_t steps;  // under a grouped K, the mean
+  std::int64_t steps;    // under a grouped K, the mean
   std::int64_t workers;
   std::int64_t shared_patches;
 };

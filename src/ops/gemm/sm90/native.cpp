@@ -89,6 +89,7 @@ class NativeRunner final : public Runner {
     params_.k = static_cast<int>(problem_.k);
     params_.rows.row_stride = storage_a(problem_).row_stride;
     params_.b_policy = config.evict_b ? ptx::kEvictFirst : ptx::kEvictNormal;
+    params_.constant_b = problem_.constant_b;
     params_.early_release = config.early_release;
     params_.k_blocks = static_cast<int>(scale_blocks(problem_.k, spec_.operands.b.scale.depth));
     params_.first_up_row = part_count(problem_) == 1 ? static_cast<int>(problem_.n / 2) : 0;
@@ -124,7 +125,8 @@ class NativeRunner final : public Runner {
     params.a_scales = scale_grid(a_scales, a_format(problem_));
     for (int part = 0; part < kMaxParts && has_b_scales(problem_); ++part) {
       const bool is_own = part > 0 && part_count(problem_) > 1;
-      params.b_scales[part] = scale_grid(is_own ? arguments.part_scales.at(part - 1) : arguments.b_scales, b_format(problem_));
+      params.b_scales[part] =
+          scale_grid(is_own ? arguments.part_scales.at(part - 1) : arguments.b_scales, b_format(problem_));
     }
     params.ends = arguments.ends;
     params.rows.data = const_cast<void*>(arguments.a);
@@ -140,7 +142,7 @@ class NativeRunner final : public Runner {
  private:
   [[nodiscard]] Boxes input_boxes(OperandFormat format, const Storage& stored, bool major_mn, int extent,
                                   i64 edge_rows) const {
-    if (problem_.grouped_k) {  // see Producer::sources
+    if (problem_.grouped_k) {                                  // see Producer::sources
       const auto pitch = round_up<i64>(stored.row_stride, 8);  // a single row may have any
       const Storage from_each_row{stored.rows, stored.columns, stored.rows + 1, pitch, pitch};
       return {map_over(from_each_row, kSlab, spec_.tiling.tile_k)};
@@ -160,7 +162,8 @@ class NativeRunner final : public Runner {
     constexpr int kWordBytes = 8;  // a box is 256 elements wide at most
     const PackedLayout layout{spec_.operands.b};
     const int words = layout.chunk_bytes() / kWordBytes;
-    const i64 strips = (storage_b(problem_).batch - 1) * params_.b_batch_step + ceil_div<i64>(rows, kStripRows);
+    const i64 strips =
+        (storage_b(problem_).batch - 1) * params_.b_batch_step + ceil_div<i64>(rows, kStripRows);
     return {gpu::TensorMapSpec{
         .element_bytes = kWordBytes,
         .sizes = {words, ceil_div<i64>(problem_.k, layout.chunk_depth()), strips},
@@ -183,8 +186,9 @@ class NativeRunner final : public Runner {
     const int count = geometry_.gated ? 2 : part_count(problem_);
     for (int part = 0; part < count; ++part) {
       if (count > 1) b.rows = geometry_.gated ? problem_.n / 2 : part_width(problem_, part);
-      b_.at(part) = packed ? packed_boxes(b.rows) : input_boxes(spec_.operands.b, b, spec_.operands.b_major_n, geometry_.out_n,
-                                b.rows % geometry_.out_n);
+      b_.at(part) = packed ? packed_boxes(b.rows)
+                           : input_boxes(spec_.operands.b, b, spec_.operands.b_major_n, geometry_.out_n,
+                                         b.rows % geometry_.out_n);
     }
   }
 

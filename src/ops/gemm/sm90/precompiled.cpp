@@ -59,6 +59,19 @@ constexpr Tiling paired(Tiling tiling) {
   return tiling;
 }
 
+// For narrow weights.
+constexpr Tiling widening(int weight_rows, int tokens, int consumers, int consumers_k, int cluster_k = 1) {
+  Tiling tiling = streaming(weight_rows, tokens, cluster_k);
+  tiling.consumers = consumers;
+  tiling.consumers_k = consumers_k;
+  return tiling;
+}
+
+constexpr Tiling swapped(Tiling tiling) {
+  tiling.swapped = true;
+  return tiling;
+}
+
 constexpr Tiling kWide{.cluster_m = 2};
 constexpr Tiling kWideStreamK{.cluster_m = 2, .stream_k = true, .store = staged};
 
@@ -101,11 +114,56 @@ constexpr Tiling kPromoted[]{
     cooperative(128, 192, 2, 1)};
 constexpr Tiling kExact[]{
     pingpong(128, 112, 1, 2), pingpong(128, 112, 2, 1), pingpong(128, 128, 2, 1), pingpong(128, 192, 2, 1)};
-constexpr Tiling kExperts[]{short_tile(16, 64), pingpong(64, 128, 1, 1), pingpong(128, 128, 1, 2), Tiling{}};
+constexpr Tiling kPromotedGated[]{
+    one_wave(64, 96, 2, 1), cooperative(128, 128, 1, 2), cooperative(128, 128, 2, 1), cooperative(128, 192, 2, 1)};
+constexpr Tiling kExperts[]{
+    short_tile(16, 64), short_tile(16, 96), short_tile(32, 128), pingpong(64, 128, 1, 1), pingpong(128, 128, 1, 2),
+    Tiling{}, Tiling{.cluster_n = 2}};
+constexpr Tiling kChainedExperts[]{short_tile(16, 64), short_tile(16, 128), pingpong(64, 128, 1, 1)};
+constexpr Tiling kGroupedK[]{pingpong(128, 128, 1, 2), kWide};
+constexpr Tiling kWidened[]{
+    widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2), widening(64, 16, 4, 4), widening(64, 16, 2, 2, 2),
+    widening(128, 16, 4, 2), widening(64, 32, 2, 2), widening(64, 32, 2, 2, 2), widening(128, 32, 2, 1),
+    widening(64, 64, 2, 2), widening(64, 64, 2, 2, 2), swapped(cooperative(128, 64, 1, 1)),
+    swapped(cooperative(128, 128, 1, 1)), swapped(one_wave(128, 128, 1, 1, 2)),
+    swapped(cooperative(128, 192, 1, 2)), swapped(cooperative(256, 128, 1, 2))};
+constexpr Tiling kWidenedGated[]{
+    widening(128, 8, 4, 4), widening(128, 16, 2, 2), widening(128, 32, 2, 2), widening(128, 64, 2, 2),
+    swapped(cooperative(256, 128, 1, 2))};
+constexpr Tiling kWidenedNormed[]{widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2)};
+constexpr Tiling kWidenedNormedGated[]{widening(128, 8, 4, 4)};
+constexpr Tiling kWidenedExperts[]{
+    widening(64, 8, 4, 4), widening(128, 16, 4, 2), widening(192, 32, 3, 1), widening(192, 64, 3, 1),
+    swapped(cooperative(256, 128, 1, 1))};
+constexpr Tiling kWidenedGatedExperts[]{
+    widening(128, 8, 4, 4), widening(128, 16, 2, 2), widening(256, 32, 2, 1), swapped(cooperative(256, 64, 1, 1)),
+    swapped(cooperative(256, 128, 1, 1))};
 constexpr Tiling kPromotedExperts[]{
     short_tile(16, 64), pingpong(64, 128, 1, 2), cooperative(128, 128, 1, 2), cooperative(128, 192, 1, 1)};
 // clang-format on
 constexpr Tiling kBackward[]{pingpong(128, 128, 2, 1), pingpong(128, 192, 2, 1), kWide};
+
+// The formats that most checkpoints have: FP8, and int4 in groups of 128, whose scales GPTQ and AWQ keep in
+// fp16. Then gpt-oss's experts.
+std::vector<GemmProblem> widened_problems() {
+  constexpr Packing kHalfScales{PackedFormat::int4, 128, DType::fp16};
+  std::vector<GemmProblem> problems;
+  for (GemmProblem problem :
+       {GemmProblem{.b_dtype = DType::e4m3, .scaling = Scaling::block},
+        GemmProblem{.packing = {PackedFormat::int4}}, GemmProblem{.packing = kHalfScales},
+        GemmProblem{.dtype = DType::fp16, .packing = kHalfScales}}) {
+    for (const Activation activation : {Activation::none, Activation::swiglu}) {
+      problem.activation = activation;
+      problems.insert(problems.end(), 3, problem);
+      problems.rbegin()[0].experts = 1;
+      problems.rbegin()[1].norm = problems.rbegin()[1].constant_b = true;
+    }
+  }
+  for (const Activation activation : {Activation::none, Activation::swiglu, Activation::clamped_swiglu})
+    problems.push_back(
+        {.bias = true, .activation = activation, .experts = 1, .packing = {PackedFormat::mxfp4}});
+  return problems;
+}
 
 }  // namespace
 
@@ -115,8 +173,22 @@ std::vector<Tiling> precompiled_tilings(const Operands& operands) {
     for (const Tiling& shape : shapes) tilings.push_back(with_most_stages(shape, operands, kHopperSmemBytes));
   };
   const bool gated = operands.epilogue.columns_in() > 1;
-  if (operands.expert_slots > 0) {
+  if (operands.widened()) {
+    if (operands.expert_slots > 0) {
+      add(gated ? Shapes(kWidenedGatedExperts) : kWidenedExperts);
+    } else if (operands.norm) {
+      add(gated ? Shapes(kWidenedNormedGated) : kWidenedNormed);
+    } else {
+      add(gated ? Shapes(kWidenedGated) : kWidened);
+    }
+  } else if (operands.expert_slots > 0 && operands.a_major_m) {
+    add(kGroupedK);
+  } else if (operands.expert_slots > 0 && operands.constant_b) {
+    add(kChainedExperts);
+  } else if (operands.expert_slots > 0) {
     add(operands.promoted ? Shapes(kPromotedExperts) : kExperts);
+  } else if (operands.promoted && gated) {
+    add(kPromotedGated);
   } else if (operands.b.scaled()) {
     add(kEightBit);
     add(operands.promoted ? Shapes(kPromoted) : kExact);
@@ -136,7 +208,9 @@ std::vector<Tiling> precompiled_tilings(const Operands& operands) {
 
 std::vector<GemmProblem> precompiled_problems() {
   constexpr Activation kSwiglu = Activation::swiglu;
-  std::vector<GemmProblem> problems{{.dtype = DType::int8}, {.layout = Layout::nn, .experts = 1}};
+  std::vector<GemmProblem> problems{{.dtype = DType::int8},
+                                    {.layout = Layout::nn, .experts = 1},
+                                    {.layout = Layout::nn, .bias = true, .experts = 1}};
   for (const DType dtype : {DType::bf16, DType::fp16}) {
     problems.insert(problems.end(), {{.dtype = dtype},
                                      {.dtype = dtype, .bias = true, .addend = true},
@@ -144,7 +218,9 @@ std::vector<GemmProblem> precompiled_problems() {
                                      {.dtype = dtype, .layout = Layout::nn},
                                      {.dtype = dtype, .layout = Layout::tn},
                                      {.dtype = dtype, .experts = 1},
-                                     {.dtype = dtype, .activation = kSwiglu, .experts = 1}});
+                                     {.dtype = dtype, .activation = kSwiglu, .experts = 1},
+                                     {.dtype = dtype, .experts = 1, .constant_b = true},
+                                     {.dtype = dtype, .layout = Layout::tn, .grouped_k = true}});
     for (const auto activation :
          {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu})
       problems.push_back({.dtype = dtype, .bias = true, .activation = activation});
@@ -161,9 +237,11 @@ std::vector<GemmProblem> precompiled_problems() {
   for (const Scaling scaling : {Scaling::row, Scaling::block}) {
     problems.insert(problems.end(),
                     {{.dtype = DType::e4m3, .scaling = scaling},
+                     {.dtype = DType::e4m3, .activation = kSwiglu, .scaling = scaling},
                      {.dtype = DType::e4m3, .scaling = scaling, .experts = 1},
                      {.dtype = DType::e4m3, .activation = kSwiglu, .scaling = scaling, .experts = 1}});
   }
+  std::ranges::copy(widened_problems(), std::back_inserter(problems));
   return problems;
 }
 
@@ -182,7 +260,8 @@ std::vector<GemmConfig> precompiled_configs(const Task& task, Range range) {
   for (const Tiling& tiling : precompiled_tilings(operands_of(task.problem))) {
     // Each tile is for a range of token counts: it is mostly full, and several along M share their weights.
     const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
-    const bool rereads = tile_m < task.problem.m && tiling.cluster_m == 1 && task.problem.experts == 0;
+    const bool rereads = tile_m < task.problem.m && tiling.cluster_m == 1 && task.problem.experts == 0 &&
+                         !is_widened(task.problem);
     if (range == Range::suited && (tile_m > std::max<i64>(16, 2 * task.problem.m) || rereads)) continue;
     if (const GemmConfig config = usual_config(tiling, task); fits(config, task)) configs.push_back(config);
   }
