@@ -83,18 +83,27 @@ struct Apply<Step::add> {
   WW_DEVICE static void run(const Fragment<B>& fragment, const GemmParams& params) {
     if (params.addend.data == nullptr) return;
     constexpr int kLines = Fragment<B>::kLines;
-    constexpr int kGroups = B::kG.out_groups;
-    // A row of the addend at a time, or the addresses of all would be kept.
-#pragma unroll
-    for (int i = 0; i < kLines * kGroups; ++i) {
-      const int line = B::kT.swapped ? i % kLines : i / kGroups;
-      const int group = B::kT.swapped ? i / kLines : i % kGroups;
-      // The branch keeps ptxas from starting more loads than there are registers for.
-      if (B::kT.swapped && i > 0 && i % 16 == 0 && !fragment.has_group(group)) return;
-      const float2 more = fragment.line_of(params.addend, line).load(8 * group);
+    const auto add = [&](const auto& addend, int line, int group) {
+      const float2 more = addend.load(8 * group);
       float* values = fragment.pair(line, group);
       values[0] = __fmaf_rn(params.beta, more.x, values[0]);
       values[1] = __fmaf_rn(params.beta, more.y, values[1]);
+    };
+    // Along the addend's rows, or the addresses of all would be kept.
+    if constexpr (B::kT.swapped) {
+#pragma unroll
+      for (int i = 0; i < kLines * B::kG.out_groups; ++i) {
+        // The branch keeps ptxas from starting more loads than there are registers for.
+        if (i > 0 && i % 16 == 0 && !fragment.has_group(i / kLines)) return;
+        add(fragment.line_of(params.addend, i % kLines), i % kLines, i / kLines);
+      }
+    } else {
+#pragma unroll
+      for (int line = 0; line < kLines; ++line) {
+        const auto addend = fragment.line_of(params.addend, line);
+#pragma unroll
+        for (int group = 0; group < B::kG.out_groups; ++group) add(addend, line, group);
+      }
     }
   }
 };
