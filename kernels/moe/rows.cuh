@@ -74,31 +74,40 @@ WW_DEVICE void accumulate(float* sums, float factor, uint4 vector) {
   for (int i = 0; i < kVector; ++i) sums[i] = fmaf(factor, values[i], sums[i]);
 }
 
+// The last of the `count` shares repeats.
+template <int kCount>
+WW_DEVICE void load_shares(const CombineParams& params, i64 first, int count, float* shares) {
+  const auto fill = [&](auto load) {
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) shares[j] = load(first + lesser(j, count - 1));
+  };
+  if (params.shares == nullptr) {
+    fill([](i64) { return 1.0F; });
+  } else if (params.share_type == Element::fp32) {
+    fill([&](i64 pair) { return ptx::load_element<Element::fp32>(params.shares, pair); });
+  } else if (params.share_type == Element::bf16) {
+    fill([&](i64 pair) { return ptx::load_element<Element::bf16>(params.shares, pair); });
+  } else {
+    fill([&](i64 pair) { return ptx::load_element<Element::fp16>(params.shares, pair); });
+  }
+}
+
 // Adds the rows of up to `kCount` pairs, whose loads are all in flight together.
 template <Element kType, int kCount>
 WW_DEVICE void add_rows(const CombineParams& params, i64 first, int count, int column, float* sums) {
-  const bool wide = params.share_type == Element::fp32;
   int places[kCount];
+  float shares[kCount];
 #pragma unroll
   for (int j = 0; j < kCount; ++j) places[j] = j < count ? params.places[first + j] : -1;
+  load_shares<kCount>(params, first, count, shares);
+  const u16* from = static_cast<const u16*>(params.rows) + column;
   uint4 rows[kCount] = {};
-  u32 shares[kCount] = {};  // as stored, since a conversion would wait for its load
 #pragma unroll
   for (int j = 0; j < kCount; ++j) {
-    if (places[j] >= 0)
-      rows[j] =
-          ptx::load_vector(static_cast<const u16*>(params.rows) + i64{places[j]} * params.width + column);
-    const bool has_share = places[j] >= 0 && params.shares != nullptr;
-    if (has_share && wide) shares[j] = static_cast<const u32*>(params.shares)[first + j];
-    if (has_share && !wide) shares[j] = static_cast<const u16*>(params.shares)[first + j];
+    if (places[j] >= 0) rows[j] = ptx::load_vector(from + i64{places[j]} * params.width);
   }
 #pragma unroll
-  for (int j = 0; j < kCount; ++j) {
-    const float narrow = params.share_type == Element::bf16 ? ptx::widen<Element::bf16>(shares[j])
-                                                            : ptx::widen<Element::fp16>(shares[j]);
-    const float share = wide ? __uint_as_float(shares[j]) : narrow;
-    accumulate<kType>(sums, params.shares == nullptr ? 1.0F : share, rows[j]);
-  }
+  for (int j = 0; j < kCount; ++j) accumulate<kType>(sums, places[j] >= 0 ? shares[j] : 0, rows[j]);
 }
 
 template <Element kType>

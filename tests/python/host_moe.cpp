@@ -12,7 +12,6 @@ struct Kernels::State {
 Kernels::Kernels(DType dtype, const PlanOptions& /*options*/)
     : state_(std::make_shared<State>(State{dtype})) {}
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
 void Kernels::sort(SortParams params, Stream /*stream*/) const { compute_reference(params); }
 
 void Kernels::gate(const GateParams& params, Stream /*stream*/) const {

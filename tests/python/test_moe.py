@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from graphs import captured
 from reference import assert_close, relative_error
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import warpwright as ww
@@ -299,3 +300,21 @@ def test_a_graph_follows_new_routing(block, trains):
         chosen.copy_(routing(first))
         graph.replay()
         assert torch.equal(result, call())
+
+
+@pytest.mark.parametrize("kind", ["plain", "mxfp4"])
+def test_a_checkpointed_block_gives_the_same_gradients(hopper_or_host, block, kind):
+    x, _, down, chosen, shares = block()
+    leaves = [tensor.requires_grad_() for tensor in (x, down, shares)]
+    arguments = (x, quantized(kind, SHAPES[0], hopper_or_host)[0], down, chosen, shares)
+    outputs = ww.moe(*arguments), checkpoint(ww.moe, *arguments, use_reentrant=False)
+    assert all(map(torch.equal, *(torch.autograd.grad(y.sum(), leaves) for y in outputs)))
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_meta_tensors_give_shapes(block, trains):
+    x, gate_up, *rest = (tensor.to("meta") for tensor in block())
+    y = ww.moe(x, gate_up.requires_grad_(trains), *rest)
+    assert (y.shape, y.is_meta) == (x.shape, True)
+    if trains:
+        assert torch.autograd.grad(y.sum(), gate_up)[0].shape == gate_up.shape

@@ -71,9 +71,9 @@ def moe(
     if isinstance(gate_up, Packed) or isinstance(down, Packed):
         _check_packed(x, gate_up, down)
         if isinstance(gate_up, Packed):
-            gate_up, gate_up_packing = gate_up.data, gate_up.packing
+            gate_up_packing, gate_up = gate_up.packing, gate_up.data
         if isinstance(down, Packed):
-            down, down_packing = down.data, down.packing
+            down_packing, down = down.packing, down.data
     tensors = (x, gate_up, down, chosen, shares, gate_up_bias, down_bias, gate_up_scale, down_scale)
     arguments = (*tensors, gate_up_packing, down_packing, inner, activation, bool(interleaved), backend)
     if not needs_gradient(*tensors):

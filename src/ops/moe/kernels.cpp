@@ -19,8 +19,9 @@ gpu::KernelSource sort_source() {
   return ops::kernel_source("moe", "warpwright_moe_sort", "kMostSortThreads", "sort", "SortParams");
 }
 
+// Unless told of so few blocks, ptxas saves registers by waiting for one load before it starts the next.
 gpu::KernelSource typed_source(std::string_view function, std::string_view params, DType dtype) {
-  return ops::kernel_source("moe", fmt::format("warpwright_moe_{}", function), "kMostThreads",
+  return ops::kernel_source("moe", fmt::format("warpwright_moe_{}", function), "kMostThreads, 3",
                             fmt::format("{}<Element({})>", function, fmt::underlying(element_of(dtype))),
                             params);
 }
