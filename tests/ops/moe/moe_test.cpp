@@ -80,7 +80,7 @@ class GpuMoe : public test::OnHopper {
     return values;
   }
 
-  std::mt19937 random_{1};
+  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): failures must repeat
 
  private:
   std::vector<gpu::Buffer> buffers_;
