@@ -93,7 +93,7 @@ void add_serving_flags(CLI::App& command, ForecastFlags& flags) {
       ->allow_extra_args(false)
       ->needs(serve);
   add_choice<DecodeKernels>(command, "--decode-kernels", serving.kernels,
-                            "As in vLLM, or as in generate: the default where that has a captured step")
+                            "As in vLLM, or as in generate: the default for its dense 16-bit models")
       ->needs(serve);
   command.option_defaults()->group(usual_group);
 }

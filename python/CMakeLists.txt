@@ -37,6 +37,7 @@ if(WARPWRIGHT_TESTS)
   # The same binding over a plain host product, so that the Python front is tested without a GPU too.
   nanobind_add_module(host_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN host
                       bindings/gemm.cpp bindings/program.cpp
+                      bindings/program_products.cpp
                       bindings/quantize.cpp
                       bindings/scales.cpp bindings/tensor.cpp bindings/without_gil.cpp
                       ../src/ops/gemm/problem.cpp ../src/ops/gemm/problem_json.cpp

@@ -1,23 +1,10 @@
-// The launches of a model's forward pass in `generate`: planned once from Python, and then run or replayed
-// without it.
-//
-// Activations are packed tensors, which a program keeps. Weights are bare addresses, so that it keeps no
-// model alive: the Python side has checked their types and shapes, and checks that they are still there
-// before each use.
-#include <nanobind/nanobind.h>
+#include "program.hpp"
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
-#include <bit>
-#include <optional>
-#include <vector>
-
 #include "gpu/device.hpp"
-#include "plan_cache.hpp"
-#include "replay.hpp"
-#include "tensor.hpp"
 #include "warpwright/attention.hpp"
-#include "warpwright/gemm.hpp"
 #include "warpwright/sampling.hpp"
 
 namespace nb = nanobind;
@@ -25,23 +12,7 @@ namespace nb = nanobind;
 namespace warpwright::python {
 namespace {
 
-using Address = std::uintptr_t;
-using NormFields = std::optional<std::tuple<Address, float, float>>;  // of `_generate.description.Norm`
-
-template <class T = void>
-T* pointer_to(Address address) {
-  return std::bit_cast<T*>(address);
-}
-
-RmsNorm norm_of(const NormFields& fields) {
-  const auto [weight, eps, offset] = fields.value_or(NormFields::value_type{});
-  return {pointer_to(weight), eps, offset};
-}
-
 struct StepHash {
-  std::size_t operator()(const GemmProblem& problem) const {
-    return hash_sizes({problem.m, problem.n, problem.k});
-  }
   std::size_t operator()(const NormProblem& problem) const {
     return hash_sizes({problem.rows, problem.width});
   }
@@ -49,124 +20,6 @@ struct StepHash {
     return hash_sizes({problem.batch, problem.tokens});
   }
   std::size_t operator()(const SamplingProblem& problem) const { return hash_sizes({problem.batch}); }
-};
-
-class Program {
- public:
-  Program(nb::handle like, const Settings& settings)
-      : options_(plan_options(view(like).device, "auto", settings)) {
-    Stream stream = current_stream(options_.device);
-    options_.sm_limit = gpu::sm_limit_on(stream, options_.sm_limit);
-    may_capture_ = gpu::sm_limit_on(stream, 0) == 0;  // a graph would leave the green context
-  }
-
-  // out = activation(norm(x) weights^T + bias), plus what it held if `adds`. `normed` is room for norm(x).
-  void linear(nb::handle x, const std::vector<Address>& weights, const std::vector<std::int64_t>& widths,
-              Address bias, nb::handle out, std::string_view activation, bool adds, const NormFields& norm,
-              nb::handle normed) {
-    const TensorView a = kept(x);
-    const TensorView d = kept(out);
-    GemmProblem problem{.m = a.shape[0],
-                        .k = a.shape[1],
-                        .dtype = a.dtype.value(),
-                        .bias = bias != 0,
-                        .addend = adds,
-                        .activation = parse_activation(activation),
-                        .d = {d.strides[0]}};
-    GemmArguments arguments{.a = a.data,
-                            .c = adds ? d.data : nullptr,
-                            .bias = pointer_to(bias),
-                            .d = d.data,
-                            .beta = adds ? 1.0F : 0.0F,
-                            .norm = norm_of(norm)};
-    for (std::size_t part = 0; part < weights.size(); ++part) {
-      arguments.b.at(part) = pointer_to(weights[part]);
-      problem.n += widths.at(part);
-      if (weights.size() > 1) problem.parts.at(part) = widths[part];
-    }
-    problem = as_generate_calls(problem, norm.has_value(), options_);
-    if (norm && !problem.norm) {
-      rms_norm(x, norm, normed, nb::none(), {});
-      arguments.a = view(normed).data;
-    }
-    const auto plan = cached_plan<GemmPlan, StepHash>(problem, options_);
-    const std::size_t bytes = plan.workspace_bytes(arguments);
-    if (bytes > (scratch_.empty() ? 0 : scratch_.back().workspace().bytes)) scratch_.emplace_back(x, bytes);
-    const Workspace workspace{bytes > 0 ? scratch_.back().workspace().data : nullptr, bytes};
-    launches_.emplace_back(
-        [plan, arguments, workspace](Stream stream) { plan.launch(arguments, workspace, stream); });
-  }
-
-  void rms_norm(nb::handle x, const NormFields& norm, nb::handle y, nb::handle residual,
-                const NormFields& sum_norm) {
-    const TensorView rows = kept(x);
-    const auto plan = cached_plan<NormPlan, StepHash>(
-        NormProblem{rows.shape[0], rows.shape[1], rows.dtype.value()}, options_);
-    const NormArguments arguments{rows.data, norm_of(norm), kept(y).data,
-                                  residual.is_none() ? nullptr : kept(residual).data, norm_of(sum_norm)};
-    launches_.emplace_back([plan, arguments](Stream stream) { plan.launch(arguments, stream); });
-  }
-
-  // `qkv` is (batch, tokens, heads + 2 KV heads, head size). Without `out`, this only appends.
-  void attention(nb::handle qkv, nb::handle out, int kv_heads,
-                 const std::tuple<Address, Address, Address>& cache_lengths_firsts,
-                 const std::tuple<Address, float>& rope, const NormFields& q_norm, const NormFields& k_norm,
-                 float scale, float softcap, int window) {
-    const TensorView heads = kept(qkv);
-    const AttentionProblem problem{heads.shape[0],
-                                   heads.shape[1],
-                                   static_cast<int>(heads.shape[2]) - 2 * kv_heads,
-                                   kv_heads,
-                                   static_cast<int>(heads.shape[3]),
-                                   heads.dtype.value()};
-    const auto [cache, lengths, firsts] = cache_lengths_firsts;
-    const AttentionArguments arguments{.qkv = heads.data,
-                                       .out = out.is_none() ? nullptr : kept(out).data,
-                                       .cache = pointer_to<KvCache>(cache),
-                                       .lengths = pointer_to<std::int32_t>(lengths),
-                                       .firsts = pointer_to<std::int32_t>(firsts),
-                                       .frequencies = pointer_to<float>(std::get<0>(rope)),
-                                       .rope_scale = std::get<1>(rope),
-                                       .q_norm = norm_of(q_norm),
-                                       .k_norm = norm_of(k_norm),
-                                       .scale = scale,
-                                       .softcap = softcap,
-                                       .window = window,
-                                       .settled = true};
-    launches_.emplace_back(
-        [plan = cached_plan<AttentionPlan, StepHash>(problem, options_), arguments](Stream stream) {
-          arguments.out != nullptr ? plan.launch(arguments, stream) : plan.append(arguments, stream);
-        });
-  }
-
-  void run() const {
-    Stream stream = current_stream(options_.device);
-    for (const Launch& launch : launches_) launch(stream);
-  }
-
-  // Runs them for the last time, and lets go of their tensors.
-  void flush() {
-    run();
-    launches_.clear();
-    tensors_.clear();
-  }
-
-  // From now on they run as one graph.
-  void capture() {
-    if (may_capture_)
-      launches_ = {captured(options_.device, [all = launches_](Stream stream) {
-        for (const Launch& launch : all) launch(stream);
-      })};
-  }
-
- private:
-  TensorView kept(nb::handle tensor) { return view(tensors_.emplace_back(nb::borrow(tensor))); }
-
-  PlanOptions options_;
-  bool may_capture_ = false;
-  std::vector<Launch> launches_;
-  std::vector<nb::object> tensors_;
-  std::vector<Scratch> scratch_;  // the largest last
 };
 
 // The addresses are those of the tokens, the report, the finished flags and the lengths.
@@ -188,14 +41,82 @@ void sample(nb::handle logits, nb::handle noise,
 
 }  // namespace
 
+Program::Program(nb::handle like, const Settings& settings)
+    : options_(plan_options(view(like).device, "auto", settings)) {
+  Stream stream = current_stream(options_.device);
+  options_.sm_limit = gpu::sm_limit_on(stream, options_.sm_limit);
+  may_capture_ = gpu::sm_limit_on(stream, 0) == 0;  // a graph would leave the green context
+}
+
+void Program::rms_norm(nb::handle x, const NormFields& norm, nb::handle y, nb::handle residual,
+                       const NormFields& sum_norm) {
+  const TensorView rows = kept(x);
+  const auto plan = cached_plan<NormPlan, StepHash>(
+      NormProblem{rows.shape[0], rows.shape[1], rows.dtype.value()}, options_);
+  const NormArguments arguments{rows.data, norm_of(norm), kept(y).data,
+                                residual.is_none() ? nullptr : kept(residual).data, norm_of(sum_norm)};
+  launches_.emplace_back([plan, arguments](Stream stream) { plan.launch(arguments, stream); });
+}
+
+void Program::attention(nb::handle qkv, nb::handle out, int kv_heads,
+                        const std::tuple<Address, Address, Address>& cache_lengths_firsts,
+                        const std::tuple<Address, float>& rope, const NormFields& q_norm,
+                        const NormFields& k_norm, float scale, float softcap, int window, Address sinks) {
+  const TensorView heads = kept(qkv);
+  const AttentionProblem problem{heads.shape[0],
+                                 heads.shape[1],
+                                 static_cast<int>(heads.shape[2]) - 2 * kv_heads,
+                                 kv_heads,
+                                 static_cast<int>(heads.shape[3]),
+                                 heads.dtype.value()};
+  const auto [cache, lengths, firsts] = cache_lengths_firsts;
+  const AttentionArguments arguments{.qkv = heads.data,
+                                     .out = out.is_none() ? nullptr : kept(out).data,
+                                     .cache = pointer_to<KvCache>(cache),
+                                     .lengths = pointer_to<std::int32_t>(lengths),
+                                     .firsts = pointer_to<std::int32_t>(firsts),
+                                     .frequencies = pointer_to<float>(std::get<0>(rope)),
+                                     .rope_scale = std::get<1>(rope),
+                                     .q_norm = norm_of(q_norm),
+                                     .k_norm = norm_of(k_norm),
+                                     .scale = scale,
+                                     .softcap = softcap,
+                                     .window = window,
+                                     .sinks = pointer_to(sinks),
+                                     .settled = true};
+  launches_.emplace_back(
+      [plan = cached_plan<AttentionPlan, StepHash>(problem, options_), arguments](Stream stream) {
+        arguments.out != nullptr ? plan.launch(arguments, stream) : plan.append(arguments, stream);
+      });
+}
+
+void Program::run() const {
+  Stream stream = current_stream(options_.device);
+  for (const Launch& launch : launches_) launch(stream);
+}
+
+void Program::flush() {
+  run();
+  launches_.clear();
+  tensors_.clear();
+}
+
+void Program::capture() {
+  if (may_capture_)
+    launches_ = {captured(options_.device, [all = launches_](Stream stream) {
+      for (const Launch& launch : all) launch(stream);
+    })};
+}
+
 void bind_program(nb::module_& module) {
   const auto arg = nb::arg();
   const auto maybe = nb::arg().none();
   nb::class_<Program>(module, "Program")
       .def(nb::init<nb::handle, const Settings&>())
-      .def("linear", &Program::linear, arg, arg, arg, arg, arg, arg, arg, maybe, arg)
-      .def("rms_norm", &Program::rms_norm, arg, arg, arg, arg, arg)
-      .def("attention", &Program::attention, arg, maybe, arg, arg, arg, maybe, maybe, arg, arg, arg)
+      .def("linear", &Program::linear, arg, arg, arg, arg, arg, arg, arg, arg, maybe, arg)
+      .def("experts", &Program::experts, arg, arg, arg, arg, arg, arg, arg, arg, maybe, arg)
+      .def("rms_norm", &Program::rms_norm, arg, arg, arg, maybe, maybe)
+      .def("attention", &Program::attention, arg, maybe, arg, arg, arg, maybe, maybe, arg, arg, arg, arg)
       .def("run", &Program::run)
       .def("flush", &Program::flush)
       .def("capture", &Program::capture);

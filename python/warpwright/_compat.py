@@ -221,11 +221,14 @@ def execution_device(module: nn.Module) -> torch.device | None:
     return next((torch.device(device) for device in devices if device is not None), None)
 
 
+EXPERTS_HOME = "transformers.integrations.moe"
+
 # Each wrapper's name, with its home and the variable that holds what it calls.
 _WRAPPERS = {
     "wrapped_func": ("transformers.utils.deprecation", "func"),
     "forward_with_checkpointing": ("transformers.modeling_layers", "forward"),
     "new_forward": ("kernels.", "orig_forward"),
+    "forward": (EXPERTS_HOME, "original_forward"),
 }
 
 
@@ -260,6 +263,35 @@ def attention_function(cls: type, config: Any) -> Any:
     """The function to which one of transformers' attention classes hands its q, k and v."""
     home = sys.modules[cls.__module__]
     return home.ALL_ATTENTION_FUNCTIONS.get(config._attn_implementation, home.eager_attention_forward)
+
+
+def chooses_experts_implementation(forward: Any) -> bool:
+    """Whether this is the wrapper that runs a module's own loop, or a function of transformers' usual table."""
+    if type(forward) is not FunctionType or forward.__globals__.get("__name__") != EXPERTS_HOME:
+        return False
+    table = inspect.getclosurevars(forward).nonlocals.get("experts_interface")
+    return table is sys.modules[EXPERTS_HOME].ALL_EXPERTS_FUNCTIONS
+
+
+def experts_implementation(experts: Any) -> tuple[str, Any]:
+    """Its name, and what it calls in place of the module's own loop: that name, if it is not registered."""
+    name = experts.config._experts_implementation or "eager"
+    return name, sys.modules[EXPERTS_HOME].ALL_EXPERTS_FUNCTIONS.get(name, None if name == "eager" else name)
+
+
+def experts_flags(experts: Any) -> tuple[bool, ...]:
+    """What those functions take the module's parameters to be."""
+    return experts.has_gate, experts.is_concatenated, experts.is_transposed, experts.has_bias
+
+
+def gate_function_of(cls: type) -> Any:
+    """What they call between the two products."""
+    return getattr(cls, "_apply_gate", None)
+
+
+def gate_function(experts: Any) -> Any:
+    """The same for a module, or None if it has its own."""
+    return None if "_apply_gate" in experts.__dict__ else gate_function_of(type(experts))
 
 
 # transformers' `generate`.

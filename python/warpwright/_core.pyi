@@ -96,13 +96,17 @@ def mfu_job(
 
 _Norm = tuple[int, float, float]
 
+_Weight = tuple[int, int, int]
+_Format = tuple[str, str, bool]
+
 class Program:
     def __init__(self, like: Tensor, settings: Settings, /) -> None: ...
     def linear(
         self,
         x: Tensor,
-        weights: tuple[int, ...],
-        widths: tuple[int, ...],
+        weights: tuple[_Weight, ...],
+        format: _Format,
+        order: int,
         bias: int,
         out: Tensor,
         activation: str,
@@ -111,7 +115,23 @@ class Program:
         normed: Tensor,
         /,
     ) -> None: ...
-    def rms_norm(self, x: Tensor, norm: _Norm, y: Tensor, residual: Tensor, sum_norm: _Norm, /) -> None: ...
+    def experts(
+        self,
+        x: Tensor,
+        logits: Tensor,
+        top: int,
+        normalises: bool,
+        gate_up: tuple[_Weight, _Format, int],
+        down: tuple[_Weight, _Format, int],
+        activation: str,
+        is_transposed: bool,
+        shared: Tensor | None,
+        out: Tensor,
+        /,
+    ) -> None: ...
+    def rms_norm(
+        self, x: Tensor, norm: _Norm, y: Tensor, residual: Tensor | None, sum_norm: _Norm | None, /
+    ) -> None: ...
     def attention(
         self,
         qkv: Tensor,
@@ -124,6 +144,7 @@ class Program:
         scale: float,
         softcap: float,
         window: int,
+        sinks: int,
         /,
     ) -> None: ...
     def run(self) -> None: ...

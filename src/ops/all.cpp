@@ -3,6 +3,7 @@
 #include "ops/mhc/op.hpp"
 #include "ops/norm/op.hpp"
 #include "ops/quantize/op.hpp"
+#include "ops/reorder/op.hpp"
 #include "ops/sampling/op.hpp"
 
 namespace warpwright::ops {
@@ -29,7 +30,7 @@ std::vector<Entry> entries() {
 
 const std::vector<Entry>& all() {
   static const std::vector<Entry> listed =
-      entries<gemm::Op, mhc::Op, quantize::Op, norm::Op, attention::Op, sampling::Op>();
+      entries<gemm::Op, mhc::Op, quantize::Op, norm::Op, attention::Op, sampling::Op, reorder::Op>();
   return listed;
 }
 

@@ -93,15 +93,15 @@ def test_measured_steps_are_forecast_within_15_percent(serve, checkpoint, step):
         ("qwen3-0.6b", None, ("--gpu", "h200", "--precision", "fp8"), "quantized weights"),
         ("qwen3-0.6b", None, ("--gpu", "h200", "--tp", 2), "tensor parallelism"),
         ("qwen3-0.6b", None, ("--gpu", "a100"), "this GPU"),
-        ("qwen3-30b-a3b, 12 layers", None, ("--gpu", "h200"), "this architecture"),
+        ("qwen3-30b-a3b, 12 layers", None, ("--gpu", "h200"), "experts"),
     ],
 )
-def test_the_default_is_our_step_wherever_generate_has_one(
+def test_the_default_is_our_step_for_dense_models_in_16_bits(
     cli, forecast, checkpoint, model, form, flags, obstacle
 ):
     command = (checkpoint(model, form), "--serve", *LENGTHS, *flags)
     assert forecast(*command)["decode_kernels"] == ("separate" if obstacle else "fused")
-    said = f"has no captured step for {obstacle}" if obstacle else "those of warpwright's generate"
+    said = f"is not forecast for {obstacle}" if obstacle else "those of warpwright's generate"
     assert said in " ".join(cli("forecast", *command).stdout.split())
 
 

@@ -13,6 +13,13 @@ from warpwright._generate import loop
 
 VOCABULARY = 67
 SLIDING = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
+MIXTURES = {
+    "mixtral": {"sliding_window": 5, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen2_moe": {"num_experts": 5, "shared_expert_intermediate_size": 64, **EXPERTS},
+    "qwen3_moe": {"num_experts": 4, "norm_topk_prob": True, "mlp_only_layers": [1], **EXPERTS},
+    "gpt_oss": {"num_local_experts": 3, "num_experts_per_tok": 2, **SLIDING},
+}
 FAMILIES = {
     "llama": {"attention_bias": True, "mlp_bias": True},
     "mistral": {"sliding_window": 5},
@@ -25,6 +32,7 @@ FAMILIES = {
         **SLIDING,
     },
     "gemma3_text": {"query_pre_attn_scalar": 40, **SLIDING},
+    **MIXTURES,
 }
 QUICK = "generate replays a captured step for greedy and sampled decoding\n"
 
@@ -38,13 +46,48 @@ def tiny_config(family, **changes):
     )
 
 
-def pair_of(config, device, dtype=torch.float16, attention=None):
-    """A plain model and an accelerated copy. Norms of ones and biases of zeros would hide a missing one."""
+@torch.no_grad()
+def decide_routers(model):
+    """A near tie in a router would turn rounding into another expert.
+
+    So each token's first features rank the experts, in steps of 1. Only routers need them, and no layer adds to
+    them.
+    """
+    blocks = [layer for layer in model.model.layers if hasattr(layer.mlp, "experts")]
+    count = blocks[0].mlp.experts.num_experts
+    table = model.model.embed_tokens.weight
+    table[:, :count] = torch.rand(len(table), count).argsort(1) - count // 2
+    for name, parameter in model.named_parameters():
+        if name.endswith("experts.down_proj"):
+            is_transposed = blocks[0].mlp.experts.is_transposed
+            (parameter.mT if is_transposed else parameter)[:, :count] = 0
+        elif name.endswith("down_proj_bias"):
+            parameter[:, :count] = 0
+        elif "o_proj" in name or "down_proj" in name:
+            parameter[:count] = 0
+        elif name.endswith("router.bias"):
+            parameter.uniform_(0, 0.15)
+    for layer in blocks:
+        weight = (getattr(layer.mlp, "router", None) or layer.mlp.gate).weight.zero_()
+        weight[torch.randperm(count), range(count)] = 1 / layer.post_attention_layernorm.weight[:count]
+
+
+def plain_model(config, dtype=torch.float16, attention=None):
+    """Norms of ones and biases of zeros would hide a missing one, and so would small sinks."""
     plain = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention, dtype=dtype)
     for name, parameter in plain.named_parameters():
         if "norm" in name or "bias" in name:
             parameter.data += torch.randn_like(parameter) * 0.2
-    plain.to(device).eval()
+        if name.endswith("sinks"):
+            parameter.data += torch.linspace(1, 3, len(parameter))
+    if config.model_type in MIXTURES:
+        decide_routers(plain)
+    return plain.eval()
+
+
+def pair_of(config, device, dtype=torch.float16, attention=None):
+    """A plain model and an accelerated copy."""
+    plain = plain_model(config, dtype, attention).to(device)
     return plain, ww.accelerate(copy.deepcopy(plain))
 
 
@@ -81,8 +124,10 @@ def with_logits(model, new=4, **arguments):
 def exact_logits(plain, sequences, mask, new):
     """What the plain model, in float32 and with no cache, gives before each of the last `new` tokens."""
     mask = torch.nn.functional.pad(mask, (0, sequences.shape[1] - mask.shape[1]), value=1)
+    wide = copy.deepcopy(plain).float()
+    wide.set_experts_implementation("eager")
     with torch.no_grad():
-        exact = copy.deepcopy(plain).float()(
+        exact = wide(
             sequences, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(0), use_cache=False
         )
     return exact.logits[:, -new - 1 : -1]

@@ -1,6 +1,7 @@
 // The part of host_core that stands in for a decode step's other operations: their references, and no graph.
 #include "ops/attention/reference.hpp"
 #include "ops/norm/reference.hpp"
+#include "ops/reorder/plan.hpp"
 #include "ops/sampling/reference.hpp"
 #include "replay.hpp"
 
@@ -11,6 +12,7 @@ python::Launch python::captured(int /*device*/, const Launch& launch) { return l
 struct NormPlan::State : NormProblem {};
 struct AttentionPlan::State : AttentionProblem {};
 struct SamplingPlan::State : SamplingProblem {};
+struct reorder::Plan::State : Problem {};
 
 NormPlan::NormPlan(const NormProblem& problem, const PlanOptions& /*options*/)
     : state_(std::make_shared<State>(State{problem})) {}
@@ -18,6 +20,12 @@ AttentionPlan::AttentionPlan(const AttentionProblem& problem, const PlanOptions&
     : state_(std::make_shared<State>(State{problem})) {}
 SamplingPlan::SamplingPlan(const SamplingProblem& problem, const PlanOptions& /*options*/)
     : state_(std::make_shared<State>(State{problem})) {}
+reorder::Plan::Plan(const Problem& problem, const PlanOptions& /*options*/)
+    : state_(std::make_shared<State>(State{problem})) {}
+
+void reorder::Plan::launch(const Arguments& arguments, Stream /*stream*/) const {
+  compute_reference(*state_, arguments);
+}
 
 void NormPlan::launch(const NormArguments& arguments, Stream /*stream*/) const {
   norm::compute_reference(*state_, arguments);

@@ -17,7 +17,7 @@ def test_every_family_is_fused_and_as_accurate_as_before(device, family):
     plain = tiny(family, device)
     fast = ww.accelerate(copy.deepcopy(plain))
     assert f"{LAYERS} {'activation' if family == 'gpt2' else 'q, k and v'} fused" in ww.summary(fast)
-    assert ("left alone" in ww.summary(fast)) == family.endswith(("moe", "mixtral"))
+    assert ("left alone" in ww.summary(fast)) == (family == "glm4_moe")  # its router is float32
     assert_as_accurate(fast, plain, tokens(device))
 
 

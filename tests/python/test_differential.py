@@ -79,7 +79,7 @@ def draw_model(draw, device, around):
     if family == "llama":
         config |= {"attention_bias": draw.random() < 0.5, "mlp_bias": draw.random() < 0.5}
         config |= {"hidden_act": draw.choice(["silu", "gelu", "gelu_new", "tanh"])}
-    if family == "gemma2":  # SDPA cannot cap the scores, and newer releases refuse it
+    if family in ("gemma2", "gpt_oss"):  # SDPA has neither caps nor sinks
         config["attn_implementation"] = "eager"
     print(family, config)
     return tiny(family, device, draw.choice([BF16, BF16, torch.float16]), **config)

@@ -228,6 +228,32 @@ def test_changed_models(pair, given, name):
     assert_declined(pair, reason, **given)
 
 
+def with_noise(model):
+    last(model.train()).mlp.jitter_noise = 0.1
+
+
+MIXTURE_CHANGES = {
+    "a hook on a router": ("Router has hooks", lambda m: last(m).mlp.gate.register_forward_hook(lambda *_: None)),
+    "a hook on experts": ("Experts has hooks", lambda m: last(m).mlp.experts.register_forward_hook(lambda *_: None)),
+    "its own gate": ("another activation", own_method("_apply_gate", lambda m: last(m).mlp.experts, doubled)),
+    "parametrized": (
+        "usual Experts",
+        lambda m: nn.utils.parametrize.register_parametrization(last(m).mlp.experts, "down_proj", nn.Tanh()),
+    ),
+    "noise": ("noise before its routers", with_noise),
+}
+
+
+@pytest.mark.parametrize("name", MIXTURE_CHANGES)
+def test_changed_mixtures(hopper_or_host, given, name):
+    reason, change = MIXTURE_CHANGES[name]
+    pair = models(hopper_or_host, "mixtral")
+    for model in pair:
+        model.set_experts_implementation("eager")
+        change(model)
+    assert_declined(pair, reason, **given)
+
+
 def test_a_model_that_was_trained_with_checkpointing_is_served_once_it_evaluates(pair, given):
     with_checkpointing(pair[1])
     pair[1].enable_input_require_grads()

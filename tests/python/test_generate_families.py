@@ -6,8 +6,11 @@ import transformers
 from generating import (
     FAMILIES,
     assert_logits_are_right,
+    assert_near,
     assert_ran_quickly,
     cache_of,
+    exact_logits,
+    filled_cache,
     models,
     pair_of,
     prompt,
@@ -58,6 +61,41 @@ def test_two_turns_of_a_padded_batch(hopper_or_host, family, attention, monkeypa
     assert_logits_are_right(plain, third, mask)
 
 
+@pytest.mark.parametrize("family", ["mistral", "gpt_oss"])
+def test_a_prompt_whose_queries_attend_in_pieces(hopper_or_host, family, monkeypatch):
+    monkeypatch.setattr(prefill, "MOST_SHORT_ROWS", 0)
+    monkeypatch.setattr(prefill, "_MOST_MASKED_QUERIES", 8)
+    plain, fast = models(hopper_or_host, family)
+    given = prompt(hopper_or_host, 21)
+    check(plain, fast, given, 1)
+    check(plain, fast, {**given, "past_key_values": filled_cache(plain, given, 7)}, 1)
+
+
+def test_shares_that_are_not_normalised(hopper_or_host):
+    check(*models(hopper_or_host, "qwen3_moe", norm_topk_prob=False), prompt(hopper_or_host))
+
+
+def test_gates_that_reach_the_clamp(hopper_or_host):
+    plain, fast = models(hopper_or_host, "gpt_oss", num_hidden_layers=1, layer_types=["full_attention"])
+    for model in (plain, fast):
+        experts = model.model.layers[0].mlp.experts
+        experts.gate_up_proj.data *= 8
+        experts.down_proj.data /= 32
+    check(plain, fast, prompt(hopper_or_host))
+
+
+@pytest.mark.usefixtures("any_prefill")
+def test_a_row_of_nans_spoils_no_other(hopper_or_host):
+    plain, fast = models(hopper_or_host, "mixtral")
+    given = prompt(hopper_or_host, 5, (2, 0))
+    given["input_ids"][1] = 1
+    fast.model.embed_tokens.weight.data[:2] = torch.nan  # of that row's tokens, and of padding
+    output = with_logits(fast, 3, **given, suppress_tokens=[0, 1])
+    assert_ran_quickly(fast)
+    want = exact_logits(plain, output.sequences[:1], given["attention_mask"][:1], 3)
+    assert_near(torch.stack(output.logits, 1)[:1], want, roundings=1)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize(
     "changes", [{"head_dim": 128, "num_attention_heads": 1}, {"head_dim": 256, "tie_word_embeddings": True}]
@@ -89,7 +127,7 @@ def test_scaled_rope(hopper_or_host, rope):
     )
 
 
-@pytest.mark.parametrize("family", ["qwen2", "gemma2"])
+@pytest.mark.parametrize("family", ["qwen2", "gemma2", "qwen2_moe"])
 def test_a_layer_wide_enough_to_fold_its_norms(hopper_or_host, family):
     check(
         *models(hopper_or_host, family, hidden_size=1032, initializer_range=0.03),

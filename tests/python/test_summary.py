@@ -69,13 +69,13 @@ def test_a_dense_model_is_served_whole(device):
 
 
 def test_experts_are_named_and_counted(host):
-    model = tiny("mixtral", num_local_experts=8)
+    model = tiny("mixtral", num_local_experts=8, hidden_act="tanh")
     sizes = {name: p.numel() for name, p in model.named_parameters() if p.dim() > 1 and "embed" not in name}
     share = sum(size for name, size in sizes.items() if "experts" in name) / sum(sizes.values())
-    with pytest.warns(UserWarning, match=rf"{share:.1%} left alone \(experts\)") as heard:
+    with pytest.warns(UserWarning, match=rf"{share:.1%} left alone \(experts with another") as heard:
         ww.accelerate(model)
     assert [warning.filename for warning in heard] == [__file__]
-    assert f"{LAYERS} left alone (experts): model.layers.*.mlp.experts" in ww.summary(model)
+    assert f"{LAYERS} left alone (experts with another activation): model.layers.*.mlp.experts" in ww.summary(model)
 
 
 @pytest.mark.parametrize(

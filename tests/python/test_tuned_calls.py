@@ -116,7 +116,7 @@ def test_both_know_when_many_keys_stay_apart(called, listed, monkeypatch, family
         model(torch.randint(64, (1, tokens)))
         is_called = any(shape.startswith(f"{tokens}x{width}x32 ") for shape in called)
         is_listed = any(shape.startswith(f"{stands_for}x{width}x32 ") for shape in products)
-        assert is_called == is_listed == (tokens == 6 and "3" in family)
+        assert is_called == is_listed == (tokens == 6 and ("3" in family or family == "glm4_moe"))
 
 
 def generate(model, *shapes):
@@ -138,7 +138,7 @@ def test_in_generate(host, listed, name, invariant):
         generate(model, (1, 1), (1, 3), (1, 6), (3, 2), (6, 1))
     called, products = host.take_launched(), listed(model, *flags, tokens=(1, 3, 6, 12))
     assert any(" norm" in shape for shape in called) != invariant
-    assert called <= products.keys()
+    assert {shape for shape in called if "experts=" not in shape} <= products.keys()
 
 
 @pytest.mark.parametrize("family", ["qwen3", "gemma2"])

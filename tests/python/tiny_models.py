@@ -21,6 +21,8 @@ FAMILIES = [
     "gemma",
     "gemma2",
     "gemma3",
+    "gpt_oss",
+    "glm4_moe",
 ]
 
 
@@ -43,8 +45,10 @@ def tiny(family="llama", device="cpu", dtype=BF16, **changes):
         sizes |= {"shared_expert_intermediate_size": 16}
     if family == "gpt2":
         sizes |= {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
-    if family == "mixtral":
-        sizes |= {"num_local_experts": 2}
+    if family in ("mixtral", "gpt_oss"):
+        sizes |= {"num_local_experts": 2, "num_experts_per_tok": 2}
+    if family == "glm4_moe":
+        sizes |= {"n_routed_experts": sizes.pop("num_experts"), "first_k_dense_replace": 0}
     sizes |= changes
     if family in ("gpt2", "gpt_neox"):  # their code would ignore these
         del sizes["head_dim"], sizes["num_key_value_heads"]

@@ -1,43 +1,13 @@
-"""Reads from a model what its forward pass computes, on every call, so that any change is seen.
+"""What a model's forward pass computes, as `reader` finds it on every call.
 
 A `Description` holds numbers and addresses, and no tensor. Programs built for an equal one are still right.
+python/bindings/ reads several of these tuples by position.
 """
 
-import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
-
-from warpwright import _compat
-from warpwright._checks import type_name
-from warpwright._compat import children_of, parameters_of
-from warpwright._dispatch import PLAIN_TYPES
-from warpwright._generate.families import Family
-from warpwright._generate.stock import Bypassed, Declined, is_stock_function, require_stock
-from warpwright._models.recognise import activation_name
-from warpwright._models.routing import KERNEL_TYPES, has_kernels
-
-_HEAD_SIZES = (64, 128, 256)
-_MOST_HIDDEN, _MOST_VOCABULARY = 16384, 1 << 22
-_MISSING = object()
-_GATES = {"silu": "swiglu", "gelu_tanh": "geglu"}
-_FUNCTIONS = (
-    "apply_rotary_pos_emb",
-    "rotate_half",
-    "repeat_kv",
-    "eager_attention_forward",
-    "create_causal_mask",
-    "create_sliding_window_causal_mask",
-    "create_masks_for_generate",
-    "slice_logits_to_keep",
-)
-# Those that compute what the step does, with the functions that attend and that make the mask.
-_ATTENTIONS = {
-    "eager": ("eager_attention_forward", "eager_mask"),
-    "sdpa": ("sdpa_attention_forward", "sdpa_mask"),
-    **{f"flash_attention_{n}": ("flash_attention_forward", "flash_attention_mask") for n in (2, 3)},
-}
+from torch import Tensor
 
 
 class Norm(NamedTuple):
@@ -46,10 +16,30 @@ class Norm(NamedTuple):
     offset: float
 
 
+class Format(NamedTuple):
+    """The default is the model's own 16-bit type."""
+
+    packing: str = "none"  # of 4 bits, as `Packed` names it
+    scaling: str = ""  # of FP8: "tensor", "row" or "block"
+    may_cast: bool = False  # the activations to FP8 too
+
+
+class Weight(NamedTuple):
+    address: int
+    scales: int  # of FP8, or 0
+    width: int  # its rows
+
+
 class Linear(NamedTuple):
-    weights: tuple[int, ...]  # side by side
-    widths: tuple[int, ...]
-    bias: int | None  # where it starts among `Tensors.biases`, joined
+    weights: tuple[Weight, ...]  # side by side
+    format: Format
+    order: int  # the address of the order in which they take the input's columns, or 0
+    bias: int  # the address of a single weight's, or 0
+    joined_bias: int | None  # where those of several start among `Tensors.biases`, joined
+
+    @property
+    def widths(self) -> list[int]:
+        return [weight.width for weight in self.weights]
 
 
 class Attention(NamedTuple):
@@ -62,6 +52,7 @@ class Attention(NamedTuple):
     scale: float
     softcap: float
     window: int  # 0 for none
+    sinks: int  # their address, or 0
 
 
 class Mlp(NamedTuple):
@@ -70,11 +61,30 @@ class Mlp(NamedTuple):
     activation: str
 
 
+class Stack(NamedTuple):
+    """One weight of each expert."""
+
+    weight: Weight
+    format: Format
+    bias: int  # or 0
+
+
+class Experts(NamedTuple):
+    router: Linear  # a second weight gives the logit of the shared expert's gate
+    top: int
+    normalises: bool  # the chosen experts' shares add up to 1
+    gate_up: Stack
+    down: Stack
+    activation: str
+    is_transposed: bool  # each weight is (in, out), and gates alternate with up projections
+    shared: Mlp | None
+
+
 class Block(NamedTuple):
     """hidden += after(branch(before(hidden)))."""
 
     before: Norm
-    branch: Attention | Mlp
+    branch: Attention | Mlp | Experts
     after: Norm | None
 
 
@@ -96,204 +106,10 @@ class Description(NamedTuple):
 
 
 class Tensors(NamedTuple):
-    """What the step reads through PyTorch. The small ones are copied at the start of each call."""
+    """What the step reads through PyTorch. Biases and frequencies are copied at the start of each call."""
 
     embedding: Tensor
     embedding_scale: Tensor | None
     biases: list[Tensor]
     frequencies: list[Tensor]
-
-
-class _Reader:
-    def __init__(self, model: Any, family: Family) -> None:
-        self.family, self.bypassed = family, Bypassed(type(model).__module__)
-        self.model = decoder = self.bypassed(model, type(model).__name__)
-        for name in family.decoder:
-            decoder = self.bypassed(getattr(decoder, name), "Model")
-        self.decoder, self.config = decoder, decoder.config
-        self.embedding = self.bypassed(
-            decoder.embed_tokens, "ScaledWordEmbedding" if family.gemma else nn.Embedding
-        )
-        self.device, self.dtype = self.embedding.weight.device, self.embedding.weight.dtype
-        self.hidden = self.embedding.weight.shape[-1]
-        self.heads, self.kv_heads = self.config.num_attention_heads, self.config.num_key_value_heads
-        layers = list(decoder.layers)[: self.config.num_hidden_layers]
-        self.layers = [children_of(self.bypassed(layer, "DecoderLayer")) for layer in layers]
-        self.head_size = self.bypassed(self.layers[0].get("self_attn"), "Attention").head_dim if layers else 0
-        self.caps_scores = family.caps_scores and _compat.attention_name(self.config) != "sdpa"
-        self.biases: list[Tensor] = []
-        self.bias_count = 0
-        self.frequencies: list[Tensor] = []
-        self.ropes: dict[str, tuple[int, float]] = {}
-
-    def check(self) -> None:
-        config, home = self.config, sys.modules[type(self.model).__module__]
-        if self.dtype not in KERNEL_TYPES:
-            raise Declined(f"the weights are {type_name(self.dtype)}")
-        if not has_kernels(self.device):
-            raise Declined("the model is not on a Hopper GPU")
-        if self.head_size not in _HEAD_SIZES:
-            raise Declined(f"its heads have {self.head_size} elements, not 64, 128 or 256")
-        if self.hidden % 8 or self.hidden > _MOST_HIDDEN or self.heads % self.kv_heads:
-            raise Declined(
-                f"the step has no kernels for {self.hidden} features in {self.heads}/{self.kv_heads} heads"
-            )
-        if (
-            getattr(config, "use_bidirectional_attention", False)
-            or getattr(config, "is_causal", None) is False
-        ):
-            raise Declined("its attention is not causal")
-        if self.embedding.max_norm is not None:
-            raise Declined("its embedding has a max_norm")
-        if self.decoder.training and getattr(self.decoder, "gradient_checkpointing", False):
-            raise Declined("the model is in training mode, with checkpointing")
-        if not _compat.is_stock_linear() or not _compat.is_stock_sdpa():
-            raise Declined("F.linear or F.scaled_dot_product_attention has been replaced")
-        require_stock(home, *_FUNCTIONS)
-        name = _compat.attention_name(config)
-        functions = _compat.attention_function(type(self.model), config), _compat.mask_function(config)
-        if name not in _ATTENTIONS or not all(
-            map(is_stock_function, functions, _ATTENTIONS[name], [home.__name__] * 2)
-        ):
-            raise Declined(f"its attention, {name}, is not transformers' own eager, SDPA or flash one")
-
-    def address(self, tensor: Tensor, *shape: int) -> int:
-        if type(tensor) not in PLAIN_TYPES or tensor.layout is not torch.strided:
-            raise Declined("a weight is sharded, quantised or not a parameter")
-        if tensor.dtype is not self.dtype or tensor.device != self.device:
-            raise Declined("the weights differ in type or device")
-        address = tensor.data_ptr()
-        if (
-            tensor.shape != shape
-            or not tensor.is_contiguous()
-            or tensor.is_neg()
-            or address % 16
-            or not address
-        ):
-            raise Declined(f"a weight is not a packed tensor of shape {shape} on 16 bytes")
-        return address
-
-    def norm(self, module: Any, width: int) -> Norm:
-        weight = self.address(parameters_of(self.bypassed(module, "RMSNorm")).get("weight"), width)
-        return (
-            Norm(weight, module.eps, 1.0) if self.family.gemma else Norm(weight, module.variance_epsilon, 0.0)
-        )
-
-    def linear(self, depth: int, widths: tuple[int, ...], *layers: Any) -> Linear:
-        weights, biases = [], []
-        for layer, width in zip(layers, widths, strict=True):
-            own = parameters_of(self.bypassed(layer, nn.Linear))
-            weights.append(self.address(own.get("weight"), width, depth))
-            if (bias := own.get("bias", _MISSING)) is not None:
-                biases.append((bias, width))
-        if not biases:
-            return Linear(tuple(weights), widths, None)
-        if len(biases) < len(layers):
-            raise Declined("only some of a layer's projections have a bias")
-        start = self.bias_count
-        for bias, width in biases:
-            self.address(bias, width)
-            self.biases.append(bias)
-            self.bias_count += width
-        return Linear(tuple(weights), widths, start)
-
-    def width_of(self, layer: Any) -> int:
-        return int(self.bypassed(layer, nn.Linear).weight.shape[0])
-
-    def rope(self, layer_type: str) -> tuple[int, float]:
-        prefix = f"{layer_type}_" if self.family.rope_by_layer_type else ""
-        if prefix not in self.ropes:
-            rotary = self.bypassed(self.decoder.rotary_emb, "RotaryEmbedding")
-            kind = rotary.rope_type[layer_type] if prefix else rotary.rope_type
-            if "dynamic" in kind or kind == "longrope":
-                raise Declined(f"{kind} RoPE changes with the length")
-            frequencies = getattr(rotary, f"{prefix}inv_freq")
-            if frequencies.shape != (self.head_size // 2,):
-                raise Declined("RoPE covers only a part of each head")
-            self.ropes[prefix] = len(self.frequencies), float(getattr(rotary, f"{prefix}attention_scaling"))
-            self.frequencies.append(frequencies)
-        return self.ropes[prefix]
-
-    def attention(self, module: Any, index: int, layer_type: str, window: int) -> Attention:
-        parts = children_of(self.bypassed(module, "Attention")).get
-        size, family = self.head_size, self.family
-        if module.training and module.attention_dropout:
-            raise Declined("the model is in training mode, with dropout")
-        if _compat.is_kernelized(module):
-            raise Declined("its attention has kernels from the hub")
-        if (module.layer_idx, module.head_dim, module.is_causal) != (
-            index,
-            size,
-            True,
-        ) or module.config is not self.config:
-            raise Declined("its layers have been reordered or changed")
-        queries, keys = self.heads * size, self.kv_heads * size
-        return Attention(
-            self.linear(
-                self.hidden, (queries, keys, keys), parts("q_proj"), parts("k_proj"), parts("v_proj")
-            ),
-            self.linear(queries, (self.hidden,), parts("o_proj")),
-            self.norm(parts("q_norm"), size) if family.qk_norms else None,
-            self.norm(parts("k_norm"), size) if family.qk_norms else None,
-            *self.rope(layer_type),
-            float(module.scaling),
-            (module.attn_logit_softcapping or 0.0) if self.caps_scores else 0.0,
-            window,
-        )
-
-    def mlp(self, module: Any) -> Mlp:
-        parts = children_of(self.bypassed(module, "MLP")).get
-        act, gate = parts("act_fn"), parts("gate_proj")
-        activation, width = _GATES.get(activation_name(act) or ""), self.width_of(gate)
-        if activation is None or not _compat.is_bare(act) or width % 8 or not width:
-            raise Declined(f"the step has no MLP of width {width} with this {type(act).__name__}")
-        gate_up = self.linear(self.hidden, (width, width), gate, parts("up_proj"))
-        return Mlp(gate_up, self.linear(width, (self.hidden,), parts("down_proj")), activation)
-
-    def blocks(self) -> tuple[Block, ...]:
-        window = (self.config.sliding_window or 0) if self.family.windows else 0
-        types = (
-            self.config.layer_types if self.family.layer_types else ["sliding_attention"] * len(self.layers)
-        )
-        blocks, hidden = [], self.hidden
-        for index, layer in enumerate(self.layers):
-            kind = types[index]
-            attention = self.attention(
-                layer.get("self_attn"), index, kind, window if kind == "sliding_attention" else 0
-            )
-            first, second = (
-                self.norm(layer.get("input_layernorm"), hidden),
-                self.norm(layer.get("post_attention_layernorm"), hidden),
-            )
-            if self.family.gemma:
-                third = self.norm(layer.get("pre_feedforward_layernorm"), hidden)
-                last = self.norm(layer.get("post_feedforward_layernorm"), hidden)
-                blocks += [Block(first, attention, second), Block(third, self.mlp(layer.get("mlp")), last)]
-            else:
-                blocks += [Block(first, attention, None), Block(second, self.mlp(layer.get("mlp")), None)]
-        return tuple(blocks)
-
-
-def describe(model: Any, family: Family) -> tuple[Description, Tensors]:
-    """Raises `Declined` unless the step computes what the model would."""
-    reader = _Reader(model, family)
-    reader.check()
-    table, hidden = reader.embedding.weight, reader.hidden
-    reader.address(table, len(table), hidden)
-    blocks, vocabulary = reader.blocks(), reader.width_of(model.lm_head)
-    if not 0 < vocabulary <= min(len(table), _MOST_VOCABULARY):
-        raise Declined(f"the head has {vocabulary} tokens, and the embedding {len(table)}")
-    description = Description(
-        reader.device,
-        reader.dtype,
-        hidden,
-        reader.heads,
-        reader.kv_heads,
-        reader.head_size,
-        blocks,
-        reader.norm(reader.decoder.norm, hidden),
-        reader.linear(hidden, (vocabulary,), model.lm_head),
-        (model.config.final_logit_softcapping or 0.0) if family.caps_logits else 0.0,
-    )
-    scale = reader.embedding.embed_scale.to(table) if family.gemma else None
-    return description, Tensors(table, scale, reader.biases, reader.frequencies)
+    sinks: list[Tensor]  # for each layer, or for none

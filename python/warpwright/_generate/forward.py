@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from warpwright import _core
-from warpwright._generate.description import Attention, Description, Linear, Mlp, Norm
+from warpwright._generate.description import Attention, Description, Experts, Linear, Mlp, Norm
 
 # Gives attention's output for a layer, from q, k and v that have been rotated and appended to the cache.
 Attend = Callable[[int, Attention, Tensor], Tensor]
@@ -22,18 +22,30 @@ class Addresses(NamedTuple):
     frequencies: int
 
 
+def _pitch(width: int) -> int:
+    """Of rows that start on 16 bytes."""
+    return -(-width // 8) * 8
+
+
+def _inner_width(branch: Attention | Mlp | Experts, hidden: int) -> int:
+    if isinstance(branch, Attention):
+        return sum(branch.qkv.widths)
+    if isinstance(branch, Mlp):
+        return branch.gate_up.widths[0]
+    return _pitch(sum(branch.router.widths)) + (hidden + branch.shared.gate_up.widths[0] if branch.shared else 0)
+
+
 class Activations(NamedTuple):
     """Flat tensors, which each pass views with its own number of rows."""
 
     hidden: Tensor
     normed: Tensor
-    wide: Tensor  # q, k and v, or the gated activation
+    wide: Tensor  # q, k and v, or the gated activation; or a shared expert's, its output and the logits
     attended: Tensor
 
     @staticmethod
     def allocate(model: Description, rows: int, like: Tensor, *, attends: bool = True) -> "Activations":
-        branches = [block.branch for block in model.blocks]
-        wide = max(sum(b.qkv.widths) if isinstance(b, Attention) else b.gate_up.widths[0] for b in branches)
+        wide = max(_inner_width(block.branch, model.hidden) for block in model.blocks)
         widths = model.hidden, model.hidden, wide, model.heads * model.head_size * attends
         return Activations(*(like.new_empty(rows * width, dtype=model.dtype) for width in widths))
 
@@ -52,7 +64,7 @@ class ForwardPass:
     ) -> None:
         self._model, self._addresses, self._room = model, addresses, room
         self._batch, self._tokens = batch, tokens
-        self._views: dict[tuple[int, int], Tensor] = {}
+        self._views: dict[tuple[int, int, int], Tensor] = {}
         self.program = program
         self.hidden, self._normed = (
             self._rows(room.hidden, model.hidden),
@@ -62,19 +74,48 @@ class ForwardPass:
         self._is_normed_ahead = model.blocks[-1].after is not None
         self.output = self._normed if self._is_normed_ahead else self.hidden
 
-    def _rows(self, flat: Tensor, width: int) -> Tensor:
-        if (id(flat), width) not in self._views:
-            self._views[id(flat), width] = flat[: self._batch * self._tokens * width].view(-1, width)
-        return self._views[id(flat), width]
+    def _rows(self, flat: Tensor, width: int, after: int = 0) -> Tensor:
+        """A matrix that follows others whose widths add up to `after`."""
+        key, rows = (id(flat), width, after), self._batch * self._tokens
+        if key not in self._views:
+            self._views[key] = flat[rows * after : rows * (after + width)].view(-1, width)
+        return self._views[key]
 
     def _linear(
         self, x: Tensor, layer: Linear, out: Tensor, norm: Norm | None = None, activation: str = "none"
     ) -> Tensor:
-        bias = 0 if layer.bias is None else self._addresses.biases + 2 * layer.bias
+        bias = layer.bias if layer.joined_bias is None else self._addresses.biases + 2 * layer.joined_bias
+        adds = out is self.hidden
         self.program.linear(
-            x, layer.weights, layer.widths, bias, out, activation, out is self.hidden, norm, self._normed
+            x, layer.weights, layer.format, layer.order, bias, out, activation, adds, norm, self._normed
         )
         return out
+
+    def _gated(self, x: Tensor, norm: Norm | None, mlp: Mlp) -> Tensor:
+        out = self._rows(self._room.wide, mlp.gate_up.widths[0])
+        return self._linear(x, mlp.gate_up, out, norm, mlp.activation)
+
+    def _add_experts(self, norm: Norm, branch: Experts) -> None:
+        x, wide, shared, used = self._normed, self._room.wide, None, 0
+        self.program.rms_norm(self.hidden, norm, x, None, None)
+        if branch.shared:
+            gated = self._gated(x, None, branch.shared)
+            shared = self._linear(gated, branch.shared.down, self._rows(wide, x.shape[1], gated.shape[1]))
+            used = gated.shape[1] + x.shape[1]
+        count = sum(branch.router.widths)
+        logits = self._linear(x, branch.router, self._rows(wide, _pitch(count), used)[:, :count])
+        self.program.experts(
+            x,
+            logits,
+            branch.top,
+            branch.normalises,
+            branch.gate_up,
+            branch.down,
+            branch.activation,
+            branch.is_transposed,
+            shared,
+            self.hidden,
+        )
 
     def _attention(
         self, x: Tensor, norm: Norm | None, layer: int, branch: Attention, attend: Attend | None
@@ -96,6 +137,7 @@ class ForwardPass:
             branch.scale,
             branch.softcap,
             branch.window,
+            branch.sinks,
         )
         if attend is None:
             return self._rows(self._room.attended, branch.qkv.widths[0])
@@ -110,9 +152,11 @@ class ForwardPass:
             blocks, [*(block.before for block in blocks[1:]), self._model.norm], strict=True
         ):
             branch, norm = block.branch, None if is_normed else block.before
+            if isinstance(branch, Experts):  # no family has both these and norms of the branches' outputs
+                self._add_experts(block.before, branch)
+                continue
             if isinstance(branch, Mlp):
-                gated = self._rows(self._room.wide, branch.gate_up.widths[0])
-                inner, last = self._linear(x, branch.gate_up, gated, norm, branch.activation), branch.down
+                inner, last = self._gated(x, norm, branch), branch.down
             else:
                 inner, last = self._attention(x, norm, layer, branch, attend), branch.out
                 layer += 1

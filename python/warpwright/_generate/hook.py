@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from warpwright import _compat
 from warpwright._generate import engine
 from warpwright._generate.choosers import Request
-from warpwright._generate.description import Description, Tensors, describe
+from warpwright._generate.description import Description, Tensors
 from warpwright._generate.families import family_of
 from warpwright._generate.loop import run_loop
 from warpwright._generate.prompt import read_prompt
+from warpwright._generate.reader import describe
 from warpwright._generate.stock import Declined, require_stock
 from warpwright._models import classes
 

@@ -8,7 +8,8 @@ from typing import Any
 from warpwright import _compat
 from warpwright._models import classes
 
-_PACKAGES = ("torch", "transformers", "kernels")  # transformers has the last wrap some of its code
+# Quantised layers are ours, and transformers has the last of these wrap some of its code.
+_PACKAGES = ("torch", "transformers", "warpwright", "kernels")
 
 
 class Declined(Exception):

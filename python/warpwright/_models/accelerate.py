@@ -6,16 +6,16 @@ from typing import TypeVar
 from torch import nn
 
 from warpwright._generate import hook
-from warpwright._models import classes, forwards  # noqa: F401 (it registers the adapters)
+from warpwright._models import classes, experts, forwards  # noqa: F401 (they register the adapters)
 from warpwright._models.coverage import coverage_of
 from warpwright._models.places import children_first
-from warpwright._models.recognise import is_layer
+from warpwright._models.recognise import multiplies
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
 def accelerate(model: Model) -> Model:
-    """Serves the model's linear layers with our kernels, fused where its structure is certain.
+    """Serves the model's linear layers and experts with our kernels, fused where its structure is certain.
 
     For the families of transformers that it knows, `generate` also replays a captured decode step.
 
@@ -26,7 +26,7 @@ def accelerate(model: Model) -> Model:
     rebuilt: classes.Rebuilt = {}
     for place in children_first(model):
         module = place.module
-        worthwhile = is_layer(module) or any(map(classes.patch_of, module.children()))
+        worthwhile = multiplies(module) or any(map(classes.patch_of, module.children()))
         if worthwhile and not place.is_in_adapter:  # an adapter's own products are too thin to gain
             classes.patch(module, rebuilt)
         hook.patch(module, rebuilt)

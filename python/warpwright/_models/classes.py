@@ -8,6 +8,7 @@ from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 
 from warpwright._compat import as_written, calls_only_forward, is_wrapper_class
 
@@ -19,6 +20,7 @@ class Adapter(NamedTuple):
     description: str  # for `summary`
     recognises: Callable[[Any], bool]  # whether a class has the code that it stands in for
     fuses: Callable[[Any], object] | None  # whether a module's children allow it now; None for a layer
+    obstacle: Callable[[Any], str] | None  # why it would leave a layer to its own code now, or ""
 
 
 @dataclass(frozen=True, slots=True)  # each call reads it, and slots are quicker than a tuple's fields
@@ -39,7 +41,10 @@ ADAPTERS: dict[Forward, Adapter] = {}
 
 
 def adapter(
-    description: str, recognises: Callable[[Any], bool], fuses: Callable[[Any], object] | None = None
+    description: str,
+    recognises: Callable[[Any], bool],
+    fuses: Callable[[Any], object] | None = None,
+    obstacle: Callable[[Any], str] | None = None,
 ) -> Callable[[Forward], Forward]:
     """Registers a `forward`, which runs only while its module's class has the code that was recognised."""
 
@@ -53,7 +58,7 @@ def adapter(
         forward.__name__ = "forward"  # a bound method is pickled as the attribute of this name
         # torch.compile counts its recompilations by code object.
         forward.__code__ = forward.__code__.replace(co_name=fused.__name__)
-        ADAPTERS[forward] = Adapter(description, recognises, fuses)
+        ADAPTERS[forward] = Adapter(description, recognises, fuses, obstacle)
         return forward
 
     return register
@@ -76,6 +81,21 @@ def own_forward(module: nn.Module) -> Any:
     """The bound `forward` that the module would have without its adapter."""
     cls: Any = type(module)
     return super(cls._warpwright_class, module).forward if patch_of(module) else cls.forward.__get__(module)
+
+
+class StandIn:
+    """`self` for a module's own code, with some members replaced. Other threads may use the module."""
+
+    def __init__(self, module: Any, members: dict[str, Any]) -> None:
+        if not is_dynamo_compiling():  # `__getattr__` is slow
+            self.__dict__ = {**module.__dict__, "_module": module, **members}
+            return
+        self._module = module
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
 
 
 def may_bypass(module: Any, forward: Forward) -> bool:

@@ -71,8 +71,7 @@ def coverage_of(model: nn.Module) -> Coverage:
             conditions[id(module)] = outcome
             text = outcome.text()
         elif weights:
-            experts = "expert" in f"{place.name} {type(module).__name__}".lower()
-            outcome = _Outcome("experts" if experts else "not a linear layer")
+            outcome = _other_outcome(place, weights)
             text = outcome.text()
         elif adapter and (fuses := classes.ADAPTERS[adapter].fuses) and not _detour(module) and fuses(module):
             outcome = next(conditions[id(inner)] for inner in module.modules() if id(inner) in conditions)
@@ -140,7 +139,25 @@ def _layer_outcome(place: Place, weights: list[Tensor]) -> _Outcome:
             return _Outcome(f"subclass {cls.__name__}")
         if recognise.is_linear(cls) or recognise.is_conv1d(cls):
             return _Outcome("not accelerated")
-    if obstacle := _detour(layer):
+    return _patched_outcome(place, weights)
+
+
+def _other_outcome(place: Place, weights: list[Tensor]) -> _Outcome:
+    """Of experts, a router, or a module with weights that nothing serves."""
+    module, cls = place.module, classes.unwrapped_class(place.module)
+    if (patch := classes.patch_of(module)) and not classes.ADAPTERS[patch.adapter].fuses:
+        return _patched_outcome(place, weights)
+    if recognise.is_experts(cls) or recognise.is_router(cls):
+        return _Outcome("not accelerated")
+    is_experts = "expert" in f"{place.name} {cls.__name__}".lower()
+    return _Outcome("experts with other code" if is_experts else "not a linear layer")
+
+
+def _patched_outcome(place: Place, weights: list[Tensor]) -> _Outcome:
+    if obstacle := _detour(place.module):
+        return _Outcome(obstacle)
+    find_obstacle = classes.ADAPTERS[classes.patch_of(place.module).adapter].obstacle
+    if find_obstacle and (obstacle := find_obstacle(place.module)):
         return _Outcome(obstacle)
     if not _compat.is_stock_linear():
         return _Outcome("F.linear has been replaced")

@@ -23,7 +23,7 @@ from warpwright._compat import (
 )
 from warpwright._dispatch import autocast, needs_gradient
 from warpwright._models import products, recognise
-from warpwright._models.classes import adapter, may_bypass, own_forward, patch_of
+from warpwright._models.classes import StandIn, adapter, may_bypass, own_forward, patch_of
 from warpwright._models.routing import Runner, as_in_forward, runner_for
 from warpwright._ops.linear import linear
 
@@ -125,21 +125,6 @@ def gated_mlp_forward(self: Any, x: Tensor) -> Any:
     return self.down_proj(_gated(self, x))
 
 
-class _StandIn:
-    """`self` for attention's own code, with some children replaced. Other threads may use the module."""
-
-    def __init__(self, module: Any, children: dict[str, Any]) -> None:
-        if not is_dynamo_compiling():  # `__getattr__` is slow
-            self.__dict__ = {**module.__dict__, "_module": module, **children}
-            return
-        self._module = module
-        for name, child in children.items():
-            setattr(self, name, child)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._module, name)
-
-
 def _accepts_stand_in(attention: Any) -> bool:
     """The attention function is handed the module, and only transformers' own are known just to read it."""
     return recognise.is_from(attention_function(patch_of(attention).base, attention.config), "transformers.")
@@ -153,7 +138,7 @@ def _accepts_views(attention: Any) -> bool:
         not is_hub_function(rope) or is_kernelized(attention)
     ):
         return False
-    if "q_norm" not in patch.names:
+    if "q_norm" not in patch.names or ("use_qk_norm" in patch.names and not attention.use_qk_norm):
         return True
     q_norm, k_norm = attention.q_norm, attention.k_norm
     return (
@@ -201,7 +186,7 @@ def _attend(attention: Any, residual: Tensor | None, x: Tensor, args: Any, keywo
     children = _projections(attention, x)
     if residual is not None:
         children["o_proj"] = lambda heads: _added(residual, attention.o_proj, heads)
-    return forward(_StandIn(attention, children), x, *args, **keywords)
+    return forward(StandIn(attention, children), x, *args, **keywords)
 
 
 def _joins(attention: Any) -> bool:
@@ -245,4 +230,5 @@ def decoder_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywor
     norm, mlp = self.post_attention_layernorm, self.mlp
     if may_bypass(mlp, gated_mlp_forward):
         return _added(x, mlp.down_proj, _gated(mlp, norm(x)))
-    return x + mlp(norm(x))
+    branch = mlp(norm(x))
+    return x + (branch[0] if type(branch) is tuple else branch)  # gpt-oss's gives the router's scores too

@@ -9,6 +9,7 @@ from torch import Tensor
 from warpwright._dispatch import autocast
 from warpwright._models.routing import KERNEL_TYPES
 from warpwright._ops.linear import linear
+from warpwright._ops.moe import moe
 
 Biases = Sequence[Tensor | None]
 
@@ -36,6 +37,34 @@ def query_key_value(x: Tensor, weights: Sequence[Tensor], biases: Biases) -> lis
     query, key, value = linear(x, weights, _joined_bias(weights, biases)).split_with_sizes(widths, -1)
     # RoPE copies q and k. As a view, v would slow the cache's `cat` and keep all three in memory.
     return [query, key, value.contiguous()]
+
+
+def experts(
+    x: Tensor,
+    chosen: Tensor,
+    shares: Tensor,
+    gate_up: Tensor,
+    down: Tensor,
+    biases: tuple[Tensor, Tensor] | None,
+    activation: str,
+) -> Tensor:
+    """With biases they are gpt-oss's: each weight is (E, in, out), and gates alternate with up projections."""
+    rows, gate_up, down = autocast(x), autocast(gate_up), autocast(down)
+    if shares.dtype is not rows.dtype:
+        shares = shares.float()
+    if biases is None:
+        return moe(rows, gate_up, down, chosen, shares, activation=activation).to(x.dtype)
+    return moe(
+        rows,
+        gate_up.mT,
+        down.mT,
+        chosen,
+        shares,
+        activation=activation,
+        gate_up_bias=biases[0].to(rows.dtype),
+        down_bias=biases[1].to(rows.dtype),
+        interleaved=True,
+    ).to(x.dtype)
 
 
 def _joined_bias(weights: Sequence[Tensor], biases: Biases) -> Tensor | None:

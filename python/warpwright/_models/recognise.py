@@ -16,7 +16,7 @@ from torch import nn
 from torch.compiler import is_dynamo_compiling
 
 from warpwright import _core
-from warpwright._compat import as_written
+from warpwright._compat import as_written, chooses_experts_implementation, gate_function_of
 
 _ACTIVATIONS = {
     "torch.nn.modules.activation": {"SiLU": "silu", "ReLU": "relu", "GELU": "gelu"},
@@ -27,6 +27,8 @@ _ACTIVATIONS = {
         "NewGELUActivation": "gelu_tanh",
     },
 }
+
+GATES = {"silu": "swiglu", "gelu_tanh": "geglu"}  # what each activation makes of a gate and an up projection
 
 # Each pattern matches a whole outline, as `_outline` writes it.
 _CONV1D = re.escape(
@@ -46,11 +48,56 @@ _ATTENTION = (
 )
 _BLOCK = r"residual = hidden_states\n{}{}hidden_states = residual \+ hidden_states\n"
 _ATTENTION_CALL = r"hidden_states, _ = self\.self_attn\((?P<passed>(?:\w+=\w+, )+)\*\*kwargs\)\n"
+_MLP_CALL = r"hidden_states(?:, _)? = self\.mlp\(hidden_states\)\n"
 _DECODER_LAYER = (
     r"def \(self, (?P<taken>hidden_states, .*), kwargs\)\n"
     + _BLOCK.format(_STEP.format("input_layernorm"), _ATTENTION_CALL)
-    + _BLOCK.format(_STEP.format("post_attention_layernorm"), _STEP.format("mlp"))
+    + _BLOCK.format(_STEP.format("post_attention_layernorm"), _MLP_CALL)
     + r"return hidden_states\n"
+)
+_EXPERT_LOOP = r"""def \(self, hidden_states, (?P<chosen>\w+), (?P<shares>\w+)\)
+(?P<total>\w+) = torch\.zeros_like\(hidden_states(?:, dtype=hidden_states\.dtype, device=[\w.]+)?\)
+with torch\.no_grad\(\):
+    expert_mask = torch\.nn\.functional\.one_hot\((?P=chosen), num_classes=self\.num_experts(?: \+ 1)?\)
+    expert_mask = expert_mask\.permute\(2, 1, 0\)
+    expert_hit = torch\.greater\(expert_mask\.sum\(dim=\(-1, -2\)\), 0\)\.nonzero\(\)
+for expert_idx in expert_hit:
+    expert_idx = expert_idx\[0\]
+    if expert_idx == self\.num_experts:
+        continue
+    top_k_pos, token_idx = torch\.where\(expert_mask\[expert_idx\]\)
+    current_state = hidden_states\[token_idx\]
+{}\n    (?P<term>\w+) = {} \* (?P=shares)\[token_idx, top_k_pos, None\]
+    (?P=total)\.index_add_\(0, token_idx, (?P=term)\.to\((?:(?P=total)|hidden_states)\.dtype\)\)
+return (?P=total)
+"""
+_PLAIN_EXPERT = """\
+    gate, up = nn.functional.linear(current_state, self.gate_up_proj[expert_idx]).chunk(2, dim=-1)
+    current_hidden_states = self.act_fn(gate) * up
+    current_hidden_states = nn.functional.linear(current_hidden_states, self.down_proj[expert_idx])"""
+_TRANSPOSED_EXPERT = """\
+    gate_up = current_state @ self.gate_up_proj[expert_idx] + self.gate_up_proj_bias[expert_idx]
+    gated_output = self._apply_gate(gate_up)
+    out = gated_output @ self.down_proj[expert_idx] + self.down_proj_bias[expert_idx]"""
+_CLAMPED_GATE = """def (self, gate_up)
+gate, up = (gate_up[..., ::2], gate_up[..., 1::2])
+gate = gate.clamp(min=None, max=self.limit)
+up = up.clamp(min=-self.limit, max=self.limit)
+glu = gate * torch.sigmoid(gate * self.alpha)
+gated_output = (up + 1) * glu
+return gated_output
+"""
+# Each form of the loop, with the function that transformers' other implementations call between the products.
+_EXPERTS = {
+    _EXPERT_LOOP.format(re.escape(_PLAIN_EXPERT), "current_hidden_states"): re.escape(
+        "def (self, gate_up_out)\ngate, up = gate_up_out.chunk(2, dim=-1)\nreturn self.act_fn(gate) * up\n"
+    ),
+    _EXPERT_LOOP.format(re.escape(_TRANSPOSED_EXPERT), "out"): re.escape(_CLAMPED_GATE),
+}
+_ROUTER = (
+    r"def \(self, hidden_states\b.*\n(?:\w+ = hidden_states\.(?:view|reshape)\(-1, self\.hidden_dim\)\n)?"
+    r"router_logits = F\.linear\(\w+, self\.weight(?:, self\.bias)?\)(?:\.float\(\))?\n"
+    r"(?:(?!.*(?:self\.weight|self\.\w+ \S?= |self[,)]|super\()).*\n)*"
 )
 
 
@@ -133,6 +180,24 @@ def is_decoder_layer(cls: Any) -> bool:
     if found is None:
         return False
     return {f"{name}={name}" for name in found["taken"].split(", ")} == set(found["passed"].split(", ")[:-1])
+
+
+def is_experts(cls: Any) -> bool:
+    """It holds a stack of gated MLPs, as Mixtral does or as gpt-oss does, and sums those that it is told."""
+    if not chooses_experts_implementation(cls.forward):
+        return False
+    written, gate = as_written(cls.forward)[0], gate_function_of(cls)
+    return any(_match(written, loop) and _match(gate, between) for loop, between in _EXPERTS.items())
+
+
+def is_router(cls: Any) -> bool:
+    """It begins by multiplying its input by its weight, uses that for nothing else, and stores nothing."""
+    return is_stock(cls, "transformers.models.") and bool(_match(cls.forward, _ROUTER))
+
+
+def multiplies(module: nn.Module) -> bool:
+    """Whether it may have a product of its own for an adapter. Most modules are told without their source."""
+    return is_layer(module) or hasattr(module, "num_experts")
 
 
 # PyTorch's own functions, which the activations' modules call. One that is already replaced is left out.

@@ -53,6 +53,12 @@ TEST(ModelProducts, SayHowAccelerateCallsThem) {
   EXPECT_TRUE(calls_of(read(config("phi3"))).empty());
 }
 
+TEST(ModelProducts, IncludeTheStepOfAMixture) {
+  EXPECT_THAT(calls_of(load_workload({"gpt-oss-20b"}, {.tokens = {1}})),
+              testing::IsSupersetOf({"attention_out (generate): 1x2880x4096 nt bf16 constant-B bias +C",
+                                     "router (generate): 1x32x2880 nt bf16 constant-B bias"}));
+}
+
 TEST(ModelProducts, AreOneRanksShare) {
   EXPECT_THAT(at(1, "llama-3.1-70b", {.tp = 8}),
               ElementsAre("80 of 1x1280x8192 nt bf16", "80 of 1x8192x1024 nt bf16",

@@ -20,11 +20,13 @@ constexpr double kLogitBytes = 4;
 constexpr double kMostBatch = 1e9;
 constexpr std::int64_t kMostTpTried = 128;
 
-// What keeps `generate` from its captured step, or nothing.
+// Why the times of `generate`'s captured step are not forecast, or nothing. Their constants are from dense
+// models in 16 bits.
 std::string_view obstacle(const Model& model, const Hardware& gpu, const ServingRequest& request) {
   if (generate_calls(model, model.outer_linears.back(), 1, {}).empty()) return "this architecture";
   const Pass pass = request.pass(1, 1);
   for (const Layer& layer : model.layers) {
+    if (layer.experts > 0) return "experts";
     if (std::ranges::any_of(layer.linears,
                             [&](const Linear& linear) { return weight_bytes(linear, pass) < 2; }))
       return "quantized weights";

@@ -18,7 +18,7 @@ struct ServingRequest {
   std::vector<std::int64_t> batches;  // by default the powers of two that fit, and the largest batch
   std::int64_t tp = 1;
   std::optional<Precision> precision;    // by default the checkpoint's
-  std::optional<DecodeKernels> kernels;  // by default fused, where `generate` has a captured step
+  std::optional<DecodeKernels> kernels;  // by default fused, where nothing is an `obstacle`
   std::optional<double> network_gbit;
 
   [[nodiscard]] Pass pass(double tokens, std::int64_t seq_len) const {
@@ -55,7 +55,7 @@ struct ServingForecast {
   Hardware gpu;
   ServingRequest request;
   DecodeKernels kernels = DecodeKernels::fused;
-  std::string_view obstacle;  // what keeps `generate` from its captured step, if anything
+  std::string_view obstacle;  // why `generate`'s captured step is not forecast, if it is not
   ServingMemory memory;
   std::int64_t max_batch = 0;
   std::vector<ServedBatch> batches;

@@ -14,7 +14,7 @@ std::string engine_of(const ServingForecast& forecast) {
   std::string engine = fmt::format("The times are those of an engine with {}.",
                                    fused ? "fused kernels" : "a kernel for each operation, such as vLLM");
   if (forecast.obstacle.empty()) return engine;
-  return fmt::format("{} warpwright's generate has no captured step for {}.", engine, forecast.obstacle);
+  return fmt::format("{} warpwright's generate is not forecast for {}.", engine, forecast.obstacle);
 }
 
 }  // namespace

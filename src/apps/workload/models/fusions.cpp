@@ -11,10 +11,10 @@ namespace {
 
 // Attention is fused only in families that are tested to accept q and k as views of one tensor.
 constexpr auto kFusedFamilies = std::to_array<std::pair<std::string_view, Fusions>>({
-    {"llama mistral qwen2", {.qkv = true, .residuals = true, .decode_step = true}},
-    {"mixtral qwen2_moe gemma", {.qkv = true, .residuals = true}},
-    {"qwen3", {.qkv = true, .residuals = true, .norms_qk = true, .decode_step = true}},
-    {"qwen3_moe", {.qkv = true, .residuals = true, .norms_qk = true}},
+    {"llama mistral qwen2 mixtral qwen2_moe gpt_oss", {.qkv = true, .residuals = true, .decode_step = true}},
+    {"gemma", {.qkv = true, .residuals = true}},
+    {"qwen3 qwen3_moe", {.qkv = true, .residuals = true, .norms_qk = true, .decode_step = true}},
+    {"glm4_moe", {.qkv = true, .residuals = true, .norms_qk = true}},
     {"gemma2", {.qkv = true, .decode_step = true}},  // a norm stands before each sum
     {"gemma3 gemma3_text", {.qkv = true, .norms_qk = true, .decode_step = true}},
     {"gpt2", {.conv1d = true}},

@@ -20,8 +20,15 @@ Activation gating_of(const Linear& linear) {
 bool has_step_kernels(const Layer& layer) {
   const std::int64_t head = layer.attention.qk_dim;
   return (head == 64 || head == 128 || head == 256) &&
-         std::ranges::any_of(layer.linears,
-                             [](const Linear& linear) { return gating_of(linear) != Activation::none; });
+         (layer.experts > 0 || std::ranges::any_of(layer.linears, [](const Linear& linear) {
+            return gating_of(linear) != Activation::none;
+          }));
+}
+
+bool gates_a_shared_expert(const Model& model) {
+  return std::ranges::any_of(model.layers, [](const Layer& layer) {
+    return std::ranges::count(layer.linears, "shared_router", &Linear::name) > 0;
+  });
 }
 
 // As `_generate/prefill.py` pads it.
@@ -37,7 +44,10 @@ std::vector<AcceleratedCall> generate_calls(const Model& model, const Linear& li
   const Fusions fusions = fusions_of(model.family).value_or(Fusions{});
   if (!fusions.decode_step || options.tp > 1 || model.layers.empty() || !has_step_kernels(model.layers[0]))
     return {};
+  if (linear.name == "shared_router") return {};  // it is a part of the router's product
   const bool is_head = linear.role == Linear::Role::head;
+  const bool is_router = linear.role == Linear::Role::router;
+  const bool is_among_experts = is_router || linear.name.starts_with("shared_");  // which share a norm kernel
   const bool ends_branch = linear.name == "attention_out" || linear.name == "down";
   GemmProblem problem{.n = linear.n(),
                       .k = linear.k(),
@@ -50,7 +60,11 @@ std::vector<AcceleratedCall> generate_calls(const Model& model, const Linear& li
     std::ranges::transform(linear.outputs, problem.parts.begin(),
                            [](const Extent& output) { return output.size(); });
   }
-  if (is_head) problem.d.row = (problem.n + 7) / 8 * 8;
+  if (is_router && gates_a_shared_expert(model)) {
+    problem.parts = {problem.n, 1};
+    ++problem.n;
+  }
+  if (is_head || is_router) problem.d.row = (problem.n + 7) / 8 * 8;
 
   std::vector<AcceleratedCall> calls;
   const auto add = [&](std::int64_t rows, bool after_norm) {
@@ -59,7 +73,7 @@ std::vector<AcceleratedCall> generate_calls(const Model& model, const Linear& li
                      as_generate_calls(problem, after_norm, {.batch_invariant = options.batch_invariant})});
   };
   for (const std::int64_t rows : {tokens, is_head ? tokens : padded_prompt(tokens)}) {
-    add(rows, fusions.residuals && !ends_branch);
+    add(rows, fusions.residuals && !ends_branch && !is_among_experts);
     // Where a norm adds the residual, it also applies the next norm. Only the first layer's is left.
     if (!fusions.residuals && linear.name == "qkv") add(rows, true);
   }
