@@ -39,6 +39,7 @@ if(WARPWRIGHT_TESTS)
                       bindings/gemm.cpp bindings/program.cpp
                       bindings/program_products.cpp
                       bindings/quantize.cpp
+                      bindings/pack.cpp ../tests/python/host_pack.cpp
                       bindings/scales.cpp bindings/tensor.cpp bindings/without_gil.cpp
                       ../src/ops/gemm/problem.cpp ../src/ops/gemm/problem_json.cpp
                       ../src/ops/quantize/problem.cpp

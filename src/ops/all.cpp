@@ -2,6 +2,7 @@
 #include "ops/gemm/op.hpp"
 #include "ops/mhc/op.hpp"
 #include "ops/norm/op.hpp"
+#include "ops/pack/op.hpp"
 #include "ops/quantize/op.hpp"
 #include "ops/reorder/op.hpp"
 #include "ops/sampling/op.hpp"
@@ -29,8 +30,8 @@ std::vector<Entry> entries() {
 }  // namespace
 
 const std::vector<Entry>& all() {
-  static const std::vector<Entry> listed =
-      entries<gemm::Op, mhc::Op, quantize::Op, norm::Op, attention::Op, sampling::Op, reorder::Op>();
+  static const std::vector<Entry> listed = entries<gemm::Op, mhc::Op, quantize::Op, pack::Op, norm::Op,
+                                                   attention::Op, sampling::Op, reorder::Op>();
   return listed;
 }
 
