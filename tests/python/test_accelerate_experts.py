@@ -150,7 +150,7 @@ def test_lora_on_the_experts_and_routers(hopper_or_host, served, family):
     plain = pair(family, hopper_or_host)[0]
     router = "router.weight" if family == "gpt_oss" else "mlp.gate.weight"
     targets = ["experts.gate_up_proj", "experts.down_proj", router]
-    config = peft.LoraConfig(r=2, target_modules=[], target_parameters=targets, init_lora_weights=False)
+    config = peft.LoraConfig(r=2, lora_alpha=1, target_modules=[], target_parameters=targets, init_lora_weights=False)
     plain = peft.get_peft_model(plain, config)
     fast = ww.accelerate(copy.deepcopy(plain))
     assert "left alone (experts" not in ww.summary(fast)
