@@ -1,7 +1,9 @@
 // A program's linear layers and experts, in each format of their weights.
+#include "ops/moe/choose.hpp"
 #include "ops/reorder/plan.hpp"
 #include "packing.hpp"
 #include "program.hpp"
+#include "warpwright/moe.hpp"
 #include "warpwright/quantize.hpp"
 
 namespace nb = nanobind;
@@ -22,6 +24,12 @@ struct ProductHash {
   std::size_t operator()(const reorder::Problem& problem) const {
     return hash_sizes({problem.rows, problem.width});
   }
+  std::size_t operator()(const moe::ChooseProblem& problem) const {
+    return hash_sizes({problem.tokens, problem.experts});
+  }
+  std::size_t operator()(const MoeProblem& problem) const {
+    return hash_sizes({problem.tokens, problem.inner});
+  }
 };
 
 // Of packed FP8 matrices that are `depth` deep. Empty for other formats.
@@ -32,6 +40,21 @@ Scales scales_of(const WeightFields& weight, std::string_view scaling, std::int6
   if (scaling == "tensor") return {data, 0, 0, 1};
   if (scaling == "row") return {data, 1, 0, rows};
   return {data, scale_blocks(depth), 1, scale_blocks(rows) * scale_blocks(depth)};
+}
+
+ExpertFormat format_of(const StackFields& stack, bool is_transposed) {
+  const auto [weight, format, bias] = stack;
+  const auto [packing, scaling, may_cast] = format;
+  return {.fp8 = !scaling.empty(),
+          .scaling = scaling.empty() ? Scaling::tensor : parse_scaling(scaling),
+          .packing = parse_packing(packing),
+          .transposed = is_transposed,
+          .bias = bias != 0};
+}
+
+ExpertWeights weights_of(const StackFields& stack, std::int64_t depth) {
+  const auto [weight, format, bias] = stack;
+  return {pointer_to(std::get<0>(weight)), pointer_to(bias), scales_of(weight, std::get<1>(format), depth)};
 }
 
 }  // namespace
@@ -121,6 +144,51 @@ void Program::linear(nb::handle x, const std::vector<WeightFields>& weights, con
   workspace_.reserve(x, bytes);
   launches_.emplace_back(
       [this, plan, placed, bytes](Stream stream) { plan.launch(placed(), workspace_.first(bytes), stream); });
+}
+
+void Program::experts(nb::handle x, nb::handle logits, int top, bool normalises, const StackFields& gate_up,
+                      const StackFields& down, std::string_view activation, bool is_transposed,
+                      nb::handle shared, nb::handle out) {
+  const TensorView rows = kept(x);
+  const TensorView scores = kept(logits);
+  const bool has_shared = !shared.is_none();
+  const MoeProblem problem{.tokens = rows.shape[0],
+                           .experts = scores.shape[1] - (has_shared ? 1 : 0),
+                           .top = top,
+                           .hidden = rows.shape[1],
+                           .inner = std::get<2>(std::get<0>(gate_up)) / 2,
+                           .dtype = rows.dtype.value(),
+                           .activation = parse_activation(activation),
+                           .gate_up = format_of(gate_up, is_transposed),
+                           .down = format_of(down, is_transposed),
+                           .interleaved = is_transposed};
+  void* const y = kept(out).data;
+  const MoeArguments arguments{
+      .x = rows.data,
+      .gate_up = weights_of(gate_up, problem.hidden),
+      .down = weights_of(down, problem.inner),
+      .y = y,
+      .addend = y,
+      .shared = has_shared ? kept(shared).data : nullptr,
+      .shared_logits =
+          has_shared ? static_cast<const std::uint16_t*>(scores.data) + problem.experts : nullptr,
+      .shared_logit_stride = scores.strides[0]};
+  const auto choose = cached_plan<moe::ChoosePlan, ProductHash>(
+      moe::ChooseProblem{problem.tokens, problem.experts, top, problem.dtype, normalises}, options_);
+  const auto plan = cached_plan<MoePlan, ProductHash>(problem, options_);
+  const auto shares_start = round_up<std::size_t>(problem.tokens * top * sizeof(std::int32_t), 256);
+  staged_.reserve(x, 2 * shares_start);
+  workspace_.reserve(x, plan.workspace_bytes());
+  launches_.emplace_back([this, choose, plan, arguments, shares_start, first_logit = scores.data,
+                          stride = scores.strides[0]](Stream stream) {
+    auto* chosen = reinterpret_cast<std::int32_t*>(staged_.data());
+    auto* shares = reinterpret_cast<float*>(staged_.data() + shares_start);
+    choose.launch({first_logit, stride, chosen, shares}, stream);
+    MoeArguments routed = arguments;
+    routed.chosen = chosen;
+    routed.shares = shares;
+    plan.launch(routed, workspace_.first(plan.workspace_bytes()), stream);
+  });
 }
 
 }  // namespace warpwright::python

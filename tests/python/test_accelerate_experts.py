@@ -100,7 +100,11 @@ def test_a_choice_among_experts(hopper_or_host, randn, served, family, implement
 def test_the_choices_of_other_ranks_add_nothing(hopper_or_host, randn):
     """Under expert parallelism, they name the expert after the last."""
     plain, fast = map(experts_of, pair("mixtral", hopper_or_host))
-    x, shares, chosen = randn(3, 32), randn(3, 2), torch.tensor([[0, 2], [2, 1], [2, 2]], device=hopper_or_host)
+    x, shares, chosen = (
+        randn(3, 32),
+        randn(3, 2),
+        torch.tensor([[0, 2], [2, 1], [2, 2]], device=hopper_or_host),
+    )
     want = plain.float()(x.float(), chosen % 2, shares.float() * (chosen < 2))
     assert relative_error(fast(x, chosen, shares), want) < 0.01
 
@@ -150,7 +154,9 @@ def test_lora_on_the_experts_and_routers(hopper_or_host, served, family):
     plain = pair(family, hopper_or_host)[0]
     router = "router.weight" if family == "gpt_oss" else "mlp.gate.weight"
     targets = ["experts.gate_up_proj", "experts.down_proj", router]
-    config = peft.LoraConfig(r=2, lora_alpha=1, target_modules=[], target_parameters=targets, init_lora_weights=False)
+    config = peft.LoraConfig(
+        r=2, lora_alpha=1, target_modules=[], target_parameters=targets, init_lora_weights=False
+    )
     plain = peft.get_peft_model(plain, config)
     fast = ww.accelerate(copy.deepcopy(plain))
     assert "left alone (experts" not in ww.summary(fast)
@@ -169,6 +175,12 @@ def own_gate(model, _monkeypatch):
 def gate_of_the_class(model, monkeypatch):
     cls = next(cls for cls in type(experts_of(model)).__mro__ if "_apply_gate" in vars(cls))
     monkeypatch.setattr(cls, "_apply_gate", negated(cls._apply_gate))
+
+
+def narrowed(model, _monkeypatch):
+    experts = experts_of(model)
+    experts.gate_up_proj.data = experts.gate_up_proj[:, :24].clone()
+    experts.down_proj.data = experts.down_proj[..., :12].clone()
 
 
 def registered(name):
@@ -194,15 +206,22 @@ def own_forward(model, _monkeypatch):
         ("mixtral", own_gate, "experts with another activation"),
         ("mixtral", gate_of_the_class, "experts with"),
         ("gpt_oss", gate_of_the_class, "experts with"),
-        ("gpt_oss", lambda model, _: setattr(experts_of(model), "limit", 0.1), "experts with another activation"),
+        (
+            "gpt_oss",
+            lambda model, _: setattr(experts_of(model), "limit", 0.1),
+            "experts with another activation",
+        ),
         ("mixtral", lambda model, _: setattr(experts_of(model), "act_fn", nn.Tanh()), "experts with another"),
         ("mixtral", registered("mine"), "experts that run as mine"),
         ("mixtral", registered("batched_mm"), "experts that run as batched_mm"),
+        ("mixtral", narrowed, "experts that are not packed in multiples of 8"),
         ("mixtral", own_forward, "has its own forward"),
     ],
 )
 @torch.no_grad()
-def test_experts_that_compute_otherwise_are_left_alone(host, monkeypatch, served, when, family, change, reason):
+def test_experts_that_compute_otherwise_are_left_alone(
+    host, monkeypatch, served, when, family, change, reason
+):
     model = tiny(family, num_hidden_layers=1, experts_implementation="batched_mm")
     if when == "after":
         ww.accelerate(model)
@@ -238,10 +257,12 @@ def test_a_pickle_stays_served_until_it_is_restored(host, served):
 def test_a_block_compiles_to_one_graph(host, family):
     torch.compiler.reset()
     block, graphs = pair(family, "cpu")[1].model.layers[0].mlp, []
-    compiled = torch.compile(block, backend=lambda graph, _: graphs.append(graph.code) or graph, fullgraph=True)
+    compiled = torch.compile(
+        block, backend=lambda graph, _: graphs.append(graph.code) or graph, fullgraph=True
+    )
     x = torch.randn(1, 3, 32).to(BF16)
     torch.testing.assert_close(compiled(x), block(x), rtol=0, atol=0)
-    assert "warpwright.moe" in graphs[0]
+    assert "warpwright._moe" in graphs[0]
     assert "warpwright.linear" in graphs[0]
 
 
@@ -249,7 +270,10 @@ def test_the_private_names_mean_what_we_take_them_to():
     experts = experts_of(tiny("mixtral", experts_implementation="eager"))
     cls = type(experts)
     assert _compat.chooses_experts_implementation(cls.forward)
-    assert _compat.as_written(cls.forward)[0].__code__.co_filename == transformers.models.mixtral.modeling_mixtral.__file__
+    assert (
+        _compat.as_written(cls.forward)[0].__code__.co_filename
+        == transformers.models.mixtral.modeling_mixtral.__file__
+    )
     assert _compat.experts_implementation(experts) == ("eager", None)
     assert _compat.experts_flags(experts) == (True, True, False, False)
     experts.config._experts_implementation = "batched_mm"

@@ -233,8 +233,14 @@ def with_noise(model):
 
 
 MIXTURE_CHANGES = {
-    "a hook on a router": ("Router has hooks", lambda m: last(m).mlp.gate.register_forward_hook(lambda *_: None)),
-    "a hook on experts": ("Experts has hooks", lambda m: last(m).mlp.experts.register_forward_hook(lambda *_: None)),
+    "a hook on a router": (
+        "Router has hooks",
+        lambda m: last(m).mlp.gate.register_forward_hook(lambda *_: None),
+    ),
+    "a hook on experts": (
+        "Experts has hooks",
+        lambda m: last(m).mlp.experts.register_forward_hook(lambda *_: None),
+    ),
     "its own gate": ("another activation", own_method("_apply_gate", lambda m: last(m).mlp.experts, doubled)),
     "parametrized": (
         "usual Experts",

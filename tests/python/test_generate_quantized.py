@@ -135,7 +135,11 @@ def check(plain, fast, given, roundings=1):
         ("fp8-block", "qwen3_moe", {"moe_intermediate_size": 128}),
         ("ct-fp8-channel", "mixtral", {}),
         ("ct-int4", "qwen2_moe", {}),
-        ("mxfp4", "gpt_oss", {"dtype": torch.bfloat16}),  # transformers loads its norms in float32 beside float16
+        (
+            "mxfp4",
+            "gpt_oss",
+            {"dtype": torch.bfloat16},
+        ),  # transformers loads its norms in float32 beside float16
     ],
     ids=str,
 )
@@ -150,7 +154,7 @@ def test_each_format_in_both_kinds_of_prefill(quantized, hopper_or_host, monkeyp
 def test_many_rows_are_cast_if_the_format_does(quantized, hopper_or_host, request, form):
     plain, fast = quantized(form, "llama", num_hidden_layers=1)
     casts = form != "ct-fp8-weight-only"
-    host = request.getfixturevalue("host")if hopper_or_host == "cpu" else None
+    host = request.getfixturevalue("host") if hopper_or_host == "cpu" else None
     if host:
         host.take_launched()
     check(plain, fast, prompt(hopper_or_host, 16, (0, 3, 0, 9, 0)), 16 if casts else 1)
@@ -191,4 +195,6 @@ def test_projections_that_cannot_be_joined_run_the_plain_loop(quantized, hopper_
     given = prompt(hopper_or_host, 2, (0,))
     output = with_logits(fast, 2, **given)
     assert re.search(f"plain loop: .*{reason}", ww.summary(fast).splitlines()[0])
-    assert_near(torch.stack(output.logits, 1), exact_logits(plain, output.sequences, given["attention_mask"], 2))
+    assert_near(
+        torch.stack(output.logits, 1), exact_logits(plain, output.sequences, given["attention_mask"], 2)
+    )

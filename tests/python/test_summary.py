@@ -75,7 +75,9 @@ def test_experts_are_named_and_counted(host):
     with pytest.warns(UserWarning, match=rf"{share:.1%} left alone \(experts with another") as heard:
         ww.accelerate(model)
     assert [warning.filename for warning in heard] == [__file__]
-    assert f"{LAYERS} left alone (experts with another activation): model.layers.*.mlp.experts" in ww.summary(model)
+    assert f"{LAYERS} left alone (experts with another activation): model.layers.*.mlp.experts" in ww.summary(
+        model
+    )
 
 
 @pytest.mark.parametrize(

@@ -113,3 +113,4 @@ class Tensors(NamedTuple):
     biases: list[Tensor]
     frequencies: list[Tensor]
     sinks: list[Tensor]  # for each layer, or for none
+    kept: list[object]  # what quantised experts gave to be read, which may be a copy made for this call

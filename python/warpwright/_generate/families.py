@@ -9,7 +9,9 @@ class Mixture(NamedTuple):
     block: str = "SparseMoeBlock"  # how the name of its class ends
     router: str = "gate"  # the child's name
     router_bias: bool = False
-    always_normalises: bool = False  # the chosen shares, and not only if the router's `norm_topk_prob` says so
+    always_normalises: bool = (
+        False  # the chosen shares, and not only if the router's `norm_topk_prob` says so
+    )
     shared: bool = False  # one more expert sees every token, behind a sigmoid gate
 
 
@@ -29,7 +31,9 @@ class Family(NamedTuple):
 
 _QWEN2 = Family(windows=True, layer_types=True)
 _GEMMA3 = _QWEN2._replace(qk_norms=True, gemma=True, rope_by_layer_type=True)
-_GPT_OSS = _QWEN2._replace(sinks=True, mixture=Mixture("MLP", "router", router_bias=True, always_normalises=True))
+_GPT_OSS = _QWEN2._replace(
+    sinks=True, mixture=Mixture("MLP", "router", router_bias=True, always_normalises=True)
+)
 
 # By the module under `transformers.models`, and the class.
 FAMILIES = {

@@ -32,7 +32,9 @@ def _inner_width(branch: Attention | Mlp | Experts, hidden: int) -> int:
         return sum(branch.qkv.widths)
     if isinstance(branch, Mlp):
         return branch.gate_up.widths[0]
-    return _pitch(sum(branch.router.widths)) + (hidden + branch.shared.gate_up.widths[0] if branch.shared else 0)
+    return _pitch(sum(branch.router.widths)) + (
+        hidden + branch.shared.gate_up.widths[0] if branch.shared else 0
+    )
 
 
 class Activations(NamedTuple):

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from warpwright import _compat
@@ -61,6 +62,7 @@ class _Reader:
         self.caps_scores = family.caps_scores and _compat.attention_name(self.config) != "sdpa"
         self.weights = Weights(self.bypassed, self.embedding.weight)
         self.sinks: list[Tensor] = []
+        self.kept: list[object] = []
         self.frequencies: list[Tensor] = []
         self.ropes: dict[str, tuple[int, float]] = {}
 
@@ -161,6 +163,7 @@ class _Reader:
         if isinstance(module, quantized.Experts):
             if (served := self.bypassed(module, type(module)).served()) is None:
                 raise Declined("its quantised experts run one by one")
+            self.kept.append(served)
             gate_up, down, activation, gate_up_bias, down_bias = served
             width, is_transposed = (down.values if isinstance(down, Scaled) else down).shape[-1], False
         else:
@@ -172,7 +175,9 @@ class _Reader:
             activation, is_transposed = activation_of(module), module.is_transposed
             width = module.down_proj.shape[-2 if is_transposed else -1]
         if module.num_experts != count or width % 8 or not width:
-            raise Declined(f"the step has no {module.num_experts} experts of width {width} for {count} logits")
+            raise Declined(
+                f"the step has no {module.num_experts} experts of width {width} for {count} logits"
+            )
         return (
             self.weights.stack(gate_up, gate_up_bias, count, 2 * width, self.hidden, is_transposed),
             self.weights.stack(down, down_bias, count, self.hidden, width, is_transposed),
@@ -223,10 +228,14 @@ class _Reader:
                 last = self.norm(layer.get("post_feedforward_layernorm"), hidden)
                 blocks += [Block(first, attention, second), Block(third, self.mlp(layer.get("mlp")), last)]
             else:
-                blocks += [Block(first, attention, None), Block(second, self.feed_forward(layer.get("mlp")), None)]
+                blocks += [
+                    Block(first, attention, None),
+                    Block(second, self.feed_forward(layer.get("mlp")), None),
+                ]
         return tuple(blocks)
 
 
+@torch.no_grad()
 def describe(model: Any, family: Family) -> tuple[Description, Tensors]:
     """Raises `Declined` unless the step computes what the model would."""
     reader = _Reader(model, family)
@@ -249,4 +258,6 @@ def describe(model: Any, family: Family) -> tuple[Description, Tensors]:
         (model.config.final_logit_softcapping or 0.0) if family.caps_logits else 0.0,
     )
     scale = reader.embedding.embed_scale.to(table) if family.gemma else None
-    return description, Tensors(table, scale, reader.weights.biases, reader.frequencies, reader.sinks)
+    return description, Tensors(
+        table, scale, reader.weights.biases, reader.frequencies, reader.sinks, reader.kept
+    )

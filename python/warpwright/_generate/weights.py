@@ -112,6 +112,8 @@ class Weights:
         self._bias_count += sum(widths)
         return Linear(tuple(weights), form, at, 0, start)
 
-    def stack(self, given: Any, bias: Tensor | None, count: int, n: int, k: int, is_transposed: bool) -> Stack:
+    def stack(
+        self, given: Any, bias: Tensor | None, count: int, n: int, k: int, is_transposed: bool
+    ) -> Stack:
         weight, form = self._weight(given, count, *((k, n) if is_transposed else (n, k)))
         return Stack(weight._replace(width=n), form, 0 if bias is None else self.address(bias, count, n))

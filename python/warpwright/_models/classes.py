@@ -20,7 +20,8 @@ class Adapter(NamedTuple):
     description: str  # for `summary`
     recognises: Callable[[Any], bool]  # whether a class has the code that it stands in for
     fuses: Callable[[Any], object] | None  # whether a module's children allow it now; None for a layer
-    obstacle: Callable[[Any], str] | None  # why it would leave a layer to its own code now, or ""
+    # Why it would now leave a layer with these weights to its own code, or "".
+    obstacle: Callable[[Any, Any], str] | None
 
 
 @dataclass(frozen=True, slots=True)  # each call reads it, and slots are quicker than a tuple's fields
@@ -44,7 +45,7 @@ def adapter(
     description: str,
     recognises: Callable[[Any], bool],
     fuses: Callable[[Any], object] | None = None,
-    obstacle: Callable[[Any], str] | None = None,
+    obstacle: Callable[[Any, Any], str] | None = None,
 ) -> Callable[[Forward], Forward]:
     """Registers a `forward`, which runs only while its module's class has the code that was recognised."""
 

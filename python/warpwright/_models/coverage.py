@@ -157,7 +157,7 @@ def _patched_outcome(place: Place, weights: list[Tensor]) -> _Outcome:
     if obstacle := _detour(place.module):
         return _Outcome(obstacle)
     find_obstacle = classes.ADAPTERS[classes.patch_of(place.module).adapter].obstacle
-    if find_obstacle and (obstacle := find_obstacle(place.module)):
+    if find_obstacle and (obstacle := find_obstacle(place.module, weights)):
         return _Outcome(obstacle)
     if not _compat.is_stock_linear():
         return _Outcome("F.linear has been replaced")

@@ -5,13 +5,16 @@ from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from warpwright import _compat
+from warpwright._dispatch import PLAIN_TYPES
 from warpwright._models import products, recognise
 from warpwright._models.classes import StandIn, adapter, own_forward, patch_of
 from warpwright._models.routing import Runner, as_in_forward, runner_for
 from warpwright._ops.linear import linear
 
+_MOST_EXPERTS = 4096
 _CLAMPED = (1.702, 7.0)  # the `alpha` and `limit` of "clamped_swiglu"
 
 
@@ -37,12 +40,30 @@ def obstacle_of(experts: Any) -> str:
     return "" if activation_of(experts) else "experts with another activation"
 
 
-@adapter("served", recognise.is_experts, obstacle=obstacle_of)
+def _are_readable(*stacks: Tensor) -> bool:
+    for stack in stacks:
+        if stack.dim() != 3 or stack.shape[1] % 8 or stack.shape[2] % 8 or not stack.is_contiguous():
+            return False
+        if not stack.numel() or stack.shape[0] > _MOST_EXPERTS:
+            return False
+        if not is_dynamo_compiling() and stack.data_ptr() % 16:
+            return False
+    return True
+
+
+def _any_obstacle(experts: Any, weights: list[Tensor]) -> str:
+    is_unreadable = all(type(weight) in PLAIN_TYPES for weight in weights) and not _are_readable(*weights)
+    return obstacle_of(experts) or "experts that are not packed in multiples of 8" * is_unreadable
+
+
+@adapter("served", recognise.is_experts, obstacle=_any_obstacle)
 def experts_forward(self: Any, *args: Any, **keywords: Any) -> Any:
     run = weights = None
     if len(args) == 3 and not keywords and not obstacle_of(self):
         weights = self.gate_up_proj, self.down_proj  # read once: a parametrization computes them
-        run = runner_for(args[0], *weights) if weights[0].shape[0] == self.num_experts else None
+        run = runner_for(args[0], *weights)
+        if run and (not _are_readable(*weights) or weights[0].shape[0] != self.num_experts):
+            run = None
     run, activation = as_in_forward(self, (run, run and activation_of(self)))
     if run is None:
         return own_forward(self)(*args, **keywords)

@@ -50,8 +50,6 @@ def experts(
 ) -> Tensor:
     """With biases they are gpt-oss's: each weight is (E, in, out), and gates alternate with up projections."""
     rows, gate_up, down = autocast(x), autocast(gate_up), autocast(down)
-    if shares.dtype is not rows.dtype:
-        shares = shares.float()
     if biases is None:
         return moe(rows, gate_up, down, chosen, shares, activation=activation).to(x.dtype)
     return moe(
