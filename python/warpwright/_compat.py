@@ -266,7 +266,7 @@ def attention_function(cls: type, config: Any) -> Any:
 
 
 def chooses_experts_implementation(forward: Any) -> bool:
-    """Whether this is the wrapper that runs a module's own loop, or a function of transformers' usual table."""
+    """Whether this wrapper runs either a module's own loop or a function of transformers' usual table."""
     if type(forward) is not FunctionType or forward.__globals__.get("__name__") != EXPERTS_HOME:
         return False
     table = inspect.getclosurevars(forward).nonlocals.get("experts_interface")

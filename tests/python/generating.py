@@ -50,8 +50,7 @@ def tiny_config(family, **changes):
 def decide_routers(model):
     """A near tie in a router would turn rounding into another expert.
 
-    So each token's first features rank the experts, in steps of 1. Only routers need them, and no layer adds to
-    them.
+    So each token's first features rank the experts, in steps of 1. No layer adds to them.
     """
     blocks = [layer for layer in model.model.layers if hasattr(layer.mlp, "experts")]
     count = blocks[0].mlp.experts.num_experts

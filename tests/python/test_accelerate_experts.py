@@ -1,4 +1,4 @@
-"""`accelerate` serves transformers' experts and their routers, and leaves alone those that compute otherwise."""
+"""`accelerate` serves transformers' experts and routers, and leaves alone those that compute otherwise."""
 
 import copy
 import pickle

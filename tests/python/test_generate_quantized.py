@@ -73,7 +73,7 @@ def mxfp4(weight, _name):
     return {"blocks": codes, "scales": (exponents[..., 0] + 127).to(torch.uint8)}, values
 
 
-# By the fixture whose `quantization_config` describes them. The fixtures' own heads are too small for the step.
+# By the fixture whose `quantization_config` describes them. Most fixtures' heads are too small for the step.
 FORMATS = {
     "fp8-block": fp8(128, 128, "weight_scale_inv"),
     "ct-fp8-channel": fp8(1, 0),

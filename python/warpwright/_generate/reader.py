@@ -193,7 +193,9 @@ class _Reader:
         count, top = router.weight.shape[0], router.top_k
         if not 0 < top <= min(count, _MOST_CHOSEN) or count > _MOST_EXPERTS:
             raise Declined(f"the step has no kernel that chooses {top} of {count} experts")
-        members = [(parameters_of(router).get("weight"), None, router.bias if kind.router_bias else None)]
+        members: list[Any] = [
+            (parameters_of(router).get("weight"), None, router.bias if kind.router_bias else None)
+        ]
         if kind.shared:
             members.append(self.weights.members(parts("shared_expert_gate")))
         return Experts(

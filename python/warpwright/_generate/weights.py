@@ -55,12 +55,12 @@ class Weights:
             raise Declined(f"a weight is not a packed tensor of shape {shape} on 16 bytes")
         return address
 
-    def _weight(self, given: Tensor | Packed | Scaled, *shape: int) -> tuple[Weight, Format]:
-        if isinstance(given, Packed):
+    def _weight(self, given: Any, *shape: int) -> tuple[Weight, Format]:
+        if type(given) is Packed:
             if unfit := given.unfit[self.dtype]:
                 raise Declined(f"a weight {unfit}")
             data, found, scales, form = given.data, given.shape, 0, Format(given.packing)
-        elif isinstance(given, Scaled):
+        elif type(given) is Scaled:
             data, found, scales = given.values, given.values.shape, given.scales.data_ptr()
             # The kernel that casts knows no limit, and activations in 16 bits need none.
             form = Format("none", given.scaling, given.casts_activations and given.activation_limit is None)
@@ -91,10 +91,11 @@ class Weights:
 
     def joined(self, depth: int, widths: tuple[int, ...], *members: tuple[Any, Any, Any]) -> Linear:
         """One product, of several weights that each come with an order and a bias."""
-        weights, biases, form, first_order = [], [], _PLAIN, members[0][1]
+        weights: list[Weight] = []
+        biases, form, first_order = [], _PLAIN, members[0][1]
         for (given, order, bias), width in zip(members, widths, strict=True):
             weight, own_form = self._weight(given, width, depth)
-            if weights and own_form != form:
+            if weights and own_form is not form and own_form != form:
                 raise Declined("projections of one input differ in format")
             if order is not first_order and not _are_equal(order, first_order):
                 raise Declined("projections of one input differ in the order of their columns")

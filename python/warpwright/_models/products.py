@@ -48,7 +48,7 @@ def experts(
     biases: tuple[Tensor, Tensor] | None,
     activation: str,
 ) -> Tensor:
-    """With biases they are gpt-oss's: each weight is (E, in, out), and gates alternate with up projections."""
+    """With biases they are gpt-oss's: each weight is (E, in, out), and gates and ups take turns."""
     rows, gate_up, down = autocast(x), autocast(gate_up), autocast(down)
     if biases is None:
         return moe(rows, gate_up, down, chosen, shares, activation=activation).to(x.dtype)
