@@ -81,6 +81,7 @@ def plain_model(config, dtype=torch.float16, attention=None):
             parameter.data += torch.linspace(1, 3, len(parameter))
     if config.model_type in MIXTURES:
         decide_routers(plain)
+        plain.set_experts_implementation("eager")  # the others take only some types on a GPU
     return plain.eval()
 
 

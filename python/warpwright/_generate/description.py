@@ -24,10 +24,8 @@ class Format(NamedTuple):
     may_cast: bool = False  # the activations to FP8 too
 
 
-class Weight(NamedTuple):
-    address: int
-    scales: int  # of FP8, or 0
-    width: int  # its rows
+# Its address, that of its FP8 scales or 0, and its rows. Each call makes many, and plain tuples are quicker.
+Weight = tuple[int, int, int]
 
 
 class Linear(NamedTuple):
@@ -39,7 +37,7 @@ class Linear(NamedTuple):
 
     @property
     def widths(self) -> list[int]:
-        return [weight.width for weight in self.weights]
+        return [width for _, _, width in self.weights]
 
 
 class Attention(NamedTuple):

@@ -193,13 +193,13 @@ class _Reader:
         count, top = router.weight.shape[0], router.top_k
         if not 0 < top <= min(count, _MOST_CHOSEN) or count > _MOST_EXPERTS:
             raise Declined(f"the step has no kernel that chooses {top} of {count} experts")
-        members: list[Any] = [
-            (parameters_of(router).get("weight"), None, router.bias if kind.router_bias else None)
-        ]
-        if kind.shared:
-            members.append(self.weights.members(parts("shared_expert_gate")))
+        own = {
+            "weight": parameters_of(router).get("weight"),
+            "bias": router.bias if kind.router_bias else None,
+        }
+        layers = (own, parts("shared_expert_gate")) if kind.shared else (own,)
         return Experts(
-            self.weights.joined(self.hidden, (count, 1)[: len(members)], *members),
+            self.weights.linear(self.hidden, (count, 1)[: len(layers)], *layers),
             top,
             kind.always_normalises or bool(router.norm_topk_prob),
             *self.stacks(parts("experts"), count),

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from warpwright._checkpoints.layers import QuantizedLinear
-from warpwright._checkpoints.served import Scaled
+from warpwright._checkpoints.served import Scaled, ServedLinear
 from warpwright._compat import parameters_of
 from warpwright._dispatch import PLAIN_TYPES
 from warpwright._generate.description import Format, Linear, Stack, Weight
@@ -22,7 +22,7 @@ _equal_orders = WeakIdKeyDictionary()
 
 
 def _are_equal(order: Tensor | None, first: Tensor | None) -> bool:
-    if order is first or order is None or first is None:
+    if order is None or first is None:
         return order is first
     if order not in _equal_orders or _equal_orders[order]() is not first:
         if not torch.equal(order, first):
@@ -55,66 +55,73 @@ class Weights:
             raise Declined(f"a weight is not a packed tensor of shape {shape} on 16 bytes")
         return address
 
-    def _weight(self, given: Any, *shape: int) -> tuple[Weight, Format]:
-        if type(given) is Packed:
+    def _quantized(self, given: Packed | Scaled, *shape: int) -> tuple[Weight, Format]:
+        if isinstance(given, Packed):
             if unfit := given.unfit[self.dtype]:
                 raise Declined(f"a weight {unfit}")
             data, found, scales, form = given.data, given.shape, 0, Format(given.packing)
-        elif type(given) is Scaled:
+        else:
             data, found, scales = given.values, given.values.shape, given.scales.data_ptr()
             # The kernel that casts knows no limit, and activations in 16 bits need none.
             form = Format("none", given.scaling, given.casts_activations and given.activation_limit is None)
-        else:
-            return Weight(self.address(given, *shape), 0, shape[-2]), _PLAIN
         if data.device != self.device:
             raise Declined("the weights differ in type or device")
         if found != shape or data.data_ptr() % 16:
             raise Declined(f"a quantised weight is not of shape {shape} on 16 bytes")
-        return Weight(data.data_ptr(), scales, shape[-2]), form
+        return (data.data_ptr(), scales, shape[-2]), form
 
-    def members(self, layer: Any) -> tuple[Any, Tensor | None, Tensor | None]:
-        """Its weight, the order of its columns and its bias."""
-        if type(layer) is not QuantizedLinear:
-            own = parameters_of(self._bypassed(layer, nn.Linear))
-            return own.get("weight"), None, own.get("bias", _MISSING)
-        if (served := self._bypassed(layer, QuantizedLinear).served()) is None:
+    def _served(self, layer: QuantizedLinear) -> ServedLinear:
+        if (served := layer.served()) is None:
             raise Declined(f"the kernels do not read one of its {layer.format.description} weights")
-        return served  # type: ignore[no-any-return]
+        self._bypassed(layer, QuantizedLinear)
+        return served
 
     def width_of(self, layer: Any) -> int:
         if type(layer) is QuantizedLinear:
             return layer.out_features
-        return int(self._bypassed(layer, nn.Linear).weight.shape[0])
+        weight = parameters_of(self._bypassed(layer, nn.Linear)).get("weight")  # quicker than the attribute
+        return int((layer.weight if weight is None else weight).shape[0])
 
     def linear(self, depth: int, widths: tuple[int, ...], *layers: Any) -> Linear:
-        return self.joined(depth, widths, *map(self.members, layers))
-
-    def joined(self, depth: int, widths: tuple[int, ...], *members: tuple[Any, Any, Any]) -> Linear:
-        """One product, of several weights that each come with an order and a bias."""
+        """One product of these layers, side by side. A router stands among them as its parameters."""
         weights: list[Weight] = []
-        biases, form, first_order = [], _PLAIN, members[0][1]
-        for (given, order, bias), width in zip(members, widths, strict=True):
-            weight, own_form = self._weight(given, width, depth)
-            if weights and own_form is not form and own_form != form:
+        biases, form, first_order, bias_address = [], _PLAIN, None, 0
+        for layer, width in zip(layers, widths, strict=True):
+            order, own_form = None, _PLAIN
+            if type(layer) is QuantizedLinear:
+                given, order, bias = self._served(layer)
+                weight, own_form = self._quantized(given, width, depth)
+            else:
+                own = layer if type(layer) is dict else parameters_of(self._bypassed(layer, nn.Linear))
+                weight, bias = (
+                    (self.address(own.get("weight"), width, depth), 0, width),
+                    own.get("bias", _MISSING),
+                )
+            if not weights:
+                form, first_order = own_form, order
+            elif own_form is not form and own_form != form:
                 raise Declined("projections of one input differ in format")
-            if order is not first_order and not _are_equal(order, first_order):
+            elif order is not first_order and not _are_equal(order, first_order):
                 raise Declined("projections of one input differ in the order of their columns")
             weights.append(weight)
-            form = own_form
             if bias is not None:
-                biases.append((bias, self.address(bias, width)))
-        if 0 < len(biases) < len(members):
+                bias_address = self.address(bias, width)
+                biases.append(bias)
+        if biases and len(biases) < len(layers):
             raise Declined("only some of a layer's projections have a bias")
-        at = 0 if first_order is None else first_order.data_ptr()
+        order_address = 0 if first_order is None else first_order.data_ptr()
         if len(biases) < 2:
-            return Linear(tuple(weights), form, at, biases[0][1] if biases else 0, None)
+            return Linear(tuple(weights), form, order_address, bias_address, None)
         start = self._bias_count
-        self.biases += [bias for bias, _ in biases]
+        self.biases += biases
         self._bias_count += sum(widths)
-        return Linear(tuple(weights), form, at, 0, start)
+        return Linear(tuple(weights), form, order_address, 0, start)
 
     def stack(
         self, given: Any, bias: Tensor | None, count: int, n: int, k: int, is_transposed: bool
     ) -> Stack:
-        weight, form = self._weight(given, count, *((k, n) if is_transposed else (n, k)))
-        return Stack(weight._replace(width=n), form, 0 if bias is None else self.address(bias, count, n))
+        if isinstance(given, (Packed, Scaled)):
+            weight, form = self._quantized(given, count, n, k)
+        else:
+            weight, form = (self.address(given, count, *((k, n) if is_transposed else (n, k))), 0, n), _PLAIN
+        return Stack(weight, form, 0 if bias is None else self.address(bias, count, n))
