@@ -8,9 +8,6 @@ namespace warpwright::measure {
 namespace {
 
 gpu::KernelSource fill_source(int arch) { return utility_source("elementwise", "fill", "FillParams", arch); }
-gpu::KernelSource fill_packed_source(int arch) {
-  return utility_source("elementwise", "fill_packed", "FillPackedParams", arch);
-}
 gpu::KernelSource compare_source(int arch) {
   return utility_source("elementwise", "compare", "CompareParams", arch);
 }
@@ -38,17 +35,11 @@ gpu::LaunchShape utility_shape(i64 threads) {
 }
 
 std::vector<gpu::KernelSource> data_kernels(int architecture) {
-  return {fill_source(architecture), fill_packed_source(architecture), compare_source(architecture),
-          periodic_source(architecture)};
+  return {fill_source(architecture), compare_source(architecture), periodic_source(architecture)};
 }
 
 void fill_normal(const gpu::Device& device, const util::FillParams& params, Stream stream) {
   gpu::Kernel(device, fill_source(device.architecture)).launch(utility_shape(params.count), params, stream);
-}
-
-void fill_packed(const gpu::Device& device, const util::FillPackedParams& params, Stream stream) {
-  gpu::Kernel(device, fill_packed_source(device.architecture))
-      .launch(utility_shape(params.bytes / 2), params, stream);
 }
 
 void compare(const gpu::Device& device, const util::CompareParams& params, Stream stream) {

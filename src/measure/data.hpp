@@ -17,7 +17,6 @@ gpu::LaunchShape utility_shape(i64 threads);
 std::vector<gpu::KernelSource> data_kernels(int architecture);
 
 void fill_normal(const gpu::Device& device, const util::FillParams& params, Stream stream);
-void fill_packed(const gpu::Device& device, const util::FillPackedParams& params, Stream stream);
 void compare(const gpu::Device& device, const util::CompareParams& params, Stream stream);
 void repeat_or_compare(const gpu::Device& device, const util::PeriodicParams& params, Stream stream);
 

@@ -143,9 +143,8 @@ void Testbed::fill(Stream stream) {
   if (const PackedLayout layout{b_format(problem)}; layout.format.packed()) {
     const auto scale = static_cast<float>(weight_deviation(problem) / (layout.has_zeros() ? 6.5 : 2.2));
     for (int copy = 0; copy < b_copies_; ++copy)
-      measure::fill_packed(task_.device,
-                           {b_.data() + copy * b_pitch_, layout, static_cast<i64>(b_pitch_), scale, ++seed},
-                           stream);
+      fill_packed(task_.device,
+                  {b_.data() + copy * b_pitch_, layout, static_cast<i64>(b_pitch_), scale, ++seed}, stream);
   } else {
     fill_buffer(b_, b_type(problem), has_b_scales(problem) ? kByteDeviation : weight_deviation(problem));
   }

@@ -17,6 +17,9 @@ gpu::KernelSource finish_source(int arch) {
 gpu::KernelSource gather_source(int arch) {
   return utility_source("elementwise", "gather", "GatherParams", arch);
 }
+gpu::KernelSource fill_packed_source(int arch) {
+  return utility_source("elementwise", "fill_packed", "FillPackedParams", arch);
+}
 gpu::KernelSource reference_source(int arch) {
   return utility_source("reference", "reference", "ReferenceParams", arch);
 }
@@ -25,8 +28,8 @@ gpu::KernelSource reference_source(int arch) {
 
 std::vector<gpu::KernelSource> utility_kernels(int architecture) {
   std::vector<gpu::KernelSource> sources = measure::data_kernels(architecture);
-  sources.insert(sources.begin(),
-                 {reference_source(architecture), finish_source(architecture), gather_source(architecture)});
+  sources.insert(sources.begin(), {reference_source(architecture), finish_source(architecture),
+                                   gather_source(architecture), fill_packed_source(architecture)});
   return sources;
 }
 
@@ -57,6 +60,11 @@ Gatherer::Gatherer(const gpu::Device& device) : kernel_(device, gather_source(de
 void Gatherer::launch(const util::GatherParams& params, Stream stream) const {
   const i64 most = std::max(params.a.runs * params.a.pitch, params.b.runs * params.b.pitch);
   kernel_.launch(utility_shape(most), params, stream);
+}
+
+void fill_packed(const gpu::Device& device, const util::FillPackedParams& params, Stream stream) {
+  gpu::Kernel(device, fill_packed_source(device.architecture))
+      .launch(utility_shape(params.bytes / 2), params, stream);
 }
 
 void compute_reference(const gpu::Device& device, const util::ReferenceParams& params, Stream stream) {

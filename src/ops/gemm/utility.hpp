@@ -38,6 +38,7 @@ class Gatherer {
   gpu::Kernel kernel_;
 };
 
+void fill_packed(const gpu::Device& device, const util::FillPackedParams& params, Stream stream);
 void compute_reference(const gpu::Device& device, const util::ReferenceParams& params, Stream stream);
 
 }  // namespace warpwright::gemm
