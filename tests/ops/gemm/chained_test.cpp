@@ -21,7 +21,8 @@ TEST(ConstantB, IsDroppedWhereNoKernelWouldGainByIt) {
   EXPECT_TRUE(canonical({.m = 64, .n = 8, .k = 8, .constant_b = true}).constant_b);
   for (const GemmProblem& problem :
        {GemmProblem{.m = 65, .n = 8, .k = 8, .constant_b = true},
-        GemmProblem{.m = 8, .n = 8, .k = 8, .experts = 2, .constant_b = true},
+        GemmProblem{
+            .m = 8, .n = 8, .k = 8, .activation = Activation::swiglu, .experts = 2, .constant_b = true},
         GemmProblem{.m = 8, .n = 8, .k = 8, .activation = Activation::gelu, .constant_b = true}})
     EXPECT_FALSE(canonical(problem).constant_b) << describe(problem);
 }

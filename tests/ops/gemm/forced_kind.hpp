@@ -14,7 +14,8 @@ namespace warpwright::test {
 inline GemmProblem padded(GemmProblem problem) {
   const i64 unit = 16 / row_bytes(a_format(problem), 1);
   problem.a.row = round_up<i64>(storage_a(problem).columns, unit) + unit;
-  problem.b.row = round_up<i64>(storage_b(problem).columns, unit) + 2 * unit;
+  if (const i64 b_unit = 16 / size_bytes(b_type(problem)); !is_packed(problem.packing))
+    problem.b.row = round_up<i64>(storage_b(problem).columns, b_unit) + 2 * b_unit;
   problem.d.row = round_up<i64>(storage_d(problem).columns, 8) + 24;
   problem.c.row = round_up<i64>(storage_c(problem).columns, 8) + 8;
   return problem;

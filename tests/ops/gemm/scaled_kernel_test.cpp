@@ -52,6 +52,22 @@ TEST_P(GpuKernelScaled, IsRightWithEachEpilogue) {
   EXPECT_GE(expect_right(problems, {.cold_weights = false, .alpha = -1.5F, .beta = 0.5F}), 2);
 }
 
+TEST_P(GpuKernelScaled, IsRightWithAScaledBInParts) {
+  const int fitted = expect_right(
+      {{.m = 301, .n = 1120, .k = 1200, .dtype = e4m3, .parts = {768, 200, 152}, .scaling = kRow},
+       {.m = 301, .n = 1120, .k = 1200, .dtype = e4m3, .parts = {768, 200, 152}, .scaling = kBlock},
+       {.m = 301,
+        .n = 1104,
+        .k = 1200,
+        .dtype = e4m3,
+        .activation = Activation::swiglu,
+        .parts = {552, 552},
+        .scaling = kBlock}});
+  if (GetParam().config.tiling.store == gemm::StoreMode::direct) {
+    EXPECT_GE(fitted, 1);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, GpuKernelScaled, testing::ValuesIn(test::kinds()),
                          testing::PrintToStringParamName());
 
@@ -59,7 +75,7 @@ class GpuKernelGrouped : public test::ForcedKind {
  protected:
   static std::vector<GemmProblem> in_each_type(i64 m, i64 experts) {
     std::vector<GemmProblem> problems{{.dtype = bf16},
-                                      {.dtype = fp16, .layout = Layout::nn},
+                                      {.dtype = fp16, .layout = Layout::nn, .bias = true},
                                       {.dtype = e4m3, .scaling = kRow},
                                       {.dtype = e4m3, .scaling = kBlock},
                                       {.dtype = bf16, .activation = Activation::swiglu}};
@@ -92,6 +108,15 @@ TEST_P(GpuKernelGrouped, IsRightOnEmptyGreedyFallingAndOverlongTotals) {
         4)
         << testing::PrintToString(ends);
   }
+}
+
+TEST_P(GpuKernelGrouped, SumsEachExpertsRunOfKAndNoMore) {
+  const GemmProblem problem =
+      test::padded({.m = 330, .n = 432, .k = 777, .batch = 5, .layout = Layout::tn, .grouped_k = true});
+  for (const std::vector<int>& ends :
+       {std::vector<int>{}, {0, 0, 777, 777, 777}, {1, 1, 257, 513, 700}, {300, 100, -9, 900, 400}})
+    EXPECT_EQ(expect_right({problem}, {.cold_weights = false, .ends = ends}), 1)
+        << testing::PrintToString(ends);
 }
 
 INSTANTIATE_TEST_SUITE_P(, GpuKernelGrouped,
