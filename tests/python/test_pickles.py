@@ -35,6 +35,13 @@ def test_an_accelerated_model_loads_accelerated(hopper_or_host, launches, name, 
 
 
 @torch.no_grad()
+def test_accelerated_experts_and_their_router_load_accelerated(hopper_or_host):
+    saved = load("../pickles-v2/experts", hopper_or_host)
+    assert ww.summary(saved["model"]).startswith("2 served: router, experts\n")
+    assert relative_error(saved["model"](saved["input"])[0], saved["output"]) < 0.02
+
+
+@torch.no_grad()
 def test_the_mhc_modules_keep_their_constants(monkeypatch):
     monkeypatch.setattr(ww._core, "mhc_launch", host_launch)
     monkeypatch.setattr(ww._checks, "DEVICE_TYPE", "cpu")
