@@ -92,7 +92,7 @@ class Weights:
                 given, order, bias = self._served(layer)
                 weight, own_form = self._quantized(given, width, depth)
             else:
-                own = layer if type(layer) is dict else parameters_of(self._bypassed(layer, nn.Linear))
+                own: Any = layer if type(layer) is dict else parameters_of(self._bypassed(layer, nn.Linear))
                 weight, bias = (
                     (self.address(own.get("weight"), width, depth), 0, width),
                     own.get("bias", _MISSING),
