@@ -54,7 +54,7 @@ struct Strides {
 /// D = activation(alpha * A * B + bias) + beta * C, summed in fp32. C and D are row-major.
 /// 8-bit operands need layout `nt`, and stand for their values times their scales.
 /// A 16-bit A may meet a B of e4m3 or of 4 bits, in layout `nt`. Our kernels then widen each weight to A's
-/// type, with one rounding.
+/// type, with at most one rounding.
 struct GemmProblem {
   std::int64_t m = 0;
   std::int64_t n = 0;
@@ -83,10 +83,11 @@ struct GemmProblem {
   /// three or four. Such kernels ship with `constant_b`, with no activation or an unbiased gated one. Others
   /// are compiled.
   bool norm = false;
-  /// Promises that B and the norm's weight are settled: since they were written, the stream has had an
-  /// ordinary kernel, a copy, or the start of a graph. This library's launches do not count, as they overlap
-  /// their predecessors. A linear layer of up to 64 rows of 16 bits then loads them while the previous kernel
-  /// ends. With experts, the promise covers `ends` too.
+  /// Promises that B, its scales and the norm's weight are settled: since they were written, the stream has
+  /// had an ordinary kernel, a copy, or the start of a graph. This library's launches do not count, as they
+  /// overlap their predecessors. A linear layer of up to 64 rows of 16 bits then loads them while the
+  /// previous kernel ends. So do experts of up to 256 rows with no activation, and the promise then covers
+  /// `ends` too.
   bool constant_b = false;
   /// B, or each of its parts, is packed, and has no strides. If one B holds gates and up weights, each number
   /// a multiple of 16.

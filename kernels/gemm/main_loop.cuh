@@ -152,6 +152,17 @@ class MainLoop {
     BatchFragments fragments[2];
     int previous = 0;
     for_each_accumulator([&](int block, int i) { acc[block][i] = 0; });
+    typename B::Accumulators of_group = {};
+    float2 scales[kG.blocks] = {};
+    auto& sums = kG.scales_sums ? of_group : acc;
+    const auto add_group = [&](int block) {
+      ptx::pin_registers(of_group[block]);
+#pragma unroll
+      for (int i = 0; i < kT.cols / 2; ++i)
+        acc[block][i] =
+            __fmaf_rn(i / 2 % 2 == 0 ? scales[block].x : scales[block].y, of_group[block][i], acc[block][i]);
+      ptx::pin_registers(acc[block]);
+    };
 #pragma unroll 1
     do {
       ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
@@ -172,11 +183,16 @@ class MainLoop {
           ptx::wgmma_wait<0>();
           read(batch + 1);
         }
+        const bool starts_sums = kG.scales_sums && depth_of(batch) % kScaleBlock == 0;
+        if constexpr (kG.scales_sums) {
+          if (starts_sums) add_group(block);
+          scales[block] = weights.scales(block);
+        }
         ptx::wgmma_fence();
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          ptx::wgmma<kO.a.element, false, false>(acc[block], held[i],
-                                                 columns_at(0, step, depth_of(batch) + 16 * i), true);
+          ptx::wgmma<kO.a.element, false, false>(
+              sums[block], held[i], columns_at(0, step, depth_of(batch) + 16 * i), i > 0 || !starts_sums);
         }
         ptx::wgmma_commit();
         if constexpr (kQueues) {
@@ -194,7 +210,8 @@ class MainLoop {
     } while (++step < piece.end_step);
     ptx::wgmma_wait<0>();
 #pragma unroll
-    for (int block = 0; block < kG.blocks; ++block) ptx::pin_registers(acc[block]);
+    for (int block = 0; block < kG.blocks; ++block)
+      kG.scales_sums ? add_group(block) : ptx::pin_registers(acc[block]);
     release(previous);
     for_each_accumulator([&](int block, int i) { acc[block][i] *= Weights::kShortfall; });
   }

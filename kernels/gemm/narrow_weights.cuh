@@ -21,7 +21,7 @@ class PackedWeights {
   static constexpr int kChunkDepth = PackedLayout{kFormat}.chunk_depth();
   static constexpr int kChunkBytes = PackedLayout{kFormat}.chunk_bytes();
   static constexpr int kStripBytes = B::kT.tile_k / kChunkDepth * kChunkBytes;
-  using Group = Widener<kFormat.element, kFormat.scale.element, B::kO.a.element>;
+  using Group = Widener<kFormat.element, kFormat.scale.element, B::kO.a.element, !kG.scales_sums>;
 
  public:
   static constexpr float kShortfall = Group::kShortfall;
@@ -65,6 +65,9 @@ class PackedWeights {
       groups_[block].widen((&batch.codes.x)[i], fragments[i]);
     }
   }
+
+  // Of the group that was widened last.
+  WW_DEVICE float2 scales(int block) const { return groups_[block].exact; }
 
  private:
   u32 codes_, scales_, zeros_;  // in stage 0

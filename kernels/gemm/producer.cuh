@@ -90,6 +90,10 @@ class Producer {
   // Large tiles leave the producer too few registers, and their products are too long to gain.
   static constexpr bool kLoadsEarly = kG.entry_registers == 0;
 
+  // A's first tile queues behind the early loads. Consumers that widen could not make up for a long wait.
+  static constexpr int kMostEarlySteps =
+      kO.widened() ? lesser(kT.stages, ceil_div(32 * 1024, kG.b_bytes)) : kT.stages;
+
   struct Sources {
     Source<kO.a, kT.tile_k, kO.a_major_m, kG.tile_m, kG.tile_m, B::kGrouped ? ragged_box_rows(kG.tile_m) : 0>
         a;
@@ -117,10 +121,11 @@ class Producer {
     const Sources from = sources(piece.patch);
     for (int half = 0; half < kHalves && from.b.bytes > 0; ++half) ptx::prefetch_tensor_map(from.b_map(half));
     if (from.a.bytes > 0) ptx::prefetch_tensor_map(from.a.map);
-    piece.first_step += early_steps(piece);
-    const int end_step = lesser(piece.end_step, piece.first_step + params_.prefetch_steps);
+    const int early = early_steps(piece);
+    const int end_step =
+        lesser(piece.end_step, piece.first_step + params_.prefetch_steps + (kO.widened() ? 0 : early));
 #pragma unroll 1
-    for (int step = piece.first_step; step < end_step; ++step) {
+    for (int step = piece.first_step + early; step < end_step; ++step) {
       for (int half = 0; half < kHalves && loads_b(step); ++half) {
         from.b.for_each_box(
             step, [&](u32, ptx::BoxOrigin at) { ptx::tma_prefetch(from.b_map(half), at, params_.b_policy); });
@@ -170,7 +175,8 @@ class Producer {
  private:
   // Of the first piece: those whose B is loaded before the previous kernel has ended.
   WW_DEVICE int early_steps(const Piece& piece) const {
-    return kLoadsEarly && block_.constant_b() ? lesser(kT.stages, piece.end_step - piece.first_step) : 0;
+    return kLoadsEarly && block_.constant_b() ? lesser(kMostEarlySteps, piece.end_step - piece.first_step)
+                                              : 0;
   }
 
   WW_DEVICE Sources sources(int patch) const {

@@ -88,6 +88,7 @@ struct Geometry {
   int accumulators;  // registers for each thread
   int slab, slabs;   // elements of K in a swizzled row of A, and such rows in a stage
   int splits;        // 2 if promoted products are made for half of the columns at a time
+  bool scales_sums;  // int4's scales multiply each group's sums, which are fewer than its weights
   int scale_grain;   // rows of B that share a block scale in every tile
   int out_blocks, out_groups;
   int chunks_across, chunks, held_chunks;
@@ -139,6 +140,9 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.slab = slab_depth(spec.operands.a);
   g.slabs = t.tile_k / g.slab;
   g.splits = spec.operands.promoted && t.cols > kWidestPartial ? 2 : 1;
+  // That changes the last bits, so it is left to tiles which divide K, and change them anyway.
+  g.scales_sums = spec.operands.b.element == Element::int4 && spec.operands.b.scale.depth == kScaleBlock &&
+                  g.accumulators <= 8 && t.consumers_k > 1;
   g.scale_grain = lesser(greater(1, spec.operands.b.scale.rows), g.out_n & -g.out_n);
   g.out_blocks = g.gated && t.swapped ? g.blocks / 2 : g.blocks;
   g.out_groups = (g.gated && !t.swapped ? t.cols / 2 : t.cols) / 8;
@@ -196,7 +200,8 @@ WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
 // Registers that a consumer's main loop fills with accumulators, two partial products and their scales,
 // or with two batches of fragments and the codes of the next.
 WW_SHARED int loop_registers(const KernelSpec& spec, const Geometry& g) {
-  if (spec.operands.widened()) return g.accumulators + 32 + (spec.operands.b.packed() ? 8 : 16);
+  if (spec.operands.widened())
+    return (g.scales_sums ? 2 : 1) * g.accumulators + 32 + (spec.operands.b.packed() ? 8 : 16);
   const Tiling& t = spec.tiling;
   const int cols = t.cols / g.splits;
   const int scales = 2 * (2 + (t.swapped ? cols / 4 : ceil_div(cols, g.scale_grain)));

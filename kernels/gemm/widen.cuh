@@ -12,11 +12,12 @@ namespace warpwright::gemm {
 
 using FragmentPairs = u32[4];
 
-template <Element kCode, Element kScale, Element kType>
+// Unless `kScales`, the scales are left for the caller to apply.
+template <Element kCode, Element kScale, Element kType, bool kScales = true>
 class Widener;
 
-template <Element kScale, Element kType>
-class Widener<Element::int4, kScale, kType> {
+template <Element kScale, Element kType, bool kScales>
+class Widener<Element::int4, kScale, kType, kScales> {
   // A code in its low bits is added to this number, 128 or 1024, whose last place is 1.
   static constexpr u32 kBase = kType == Element::bf16 ? 0x43004300 : 0x64006400;
   // An fp16 scale is the sum of two bf16 numbers, and a code times the smaller is exact.
@@ -24,11 +25,12 @@ class Widener<Element::int4, kScale, kType> {
 
  public:
   static constexpr float kShortfall = 1;
+  float2 exact;  // the two lines' scales
 
   // A half of `scales` for each line, and the low nibble of a byte of `zeros`.
   WW_DEVICE void set(u32 scales, u32 zeros) {
     zeros_ = ptx::select_bits(__byte_perm(zeros, 0, 0x4140), 0x000F000F, kBase);
-    const float2 exact = ptx::unpack<kScale>(scales);
+    exact = ptx::unpack<kScale>(scales);
     scales_ = kScale == kType ? scales : ptx::pack<kType>(exact.x, exact.y);
     const float2 rounded = ptx::unpack<kType>(scales_);
     if constexpr (kSplits) rests_ = ptx::pack<kType>(exact.x - rounded.x, exact.y - rounded.y);
@@ -39,7 +41,9 @@ class Widener<Element::int4, kScale, kType> {
     for (int i = 0; i < 4; ++i) {
       const u32 codes = ptx::subtract_pairs<kType>(ptx::select_bits(word >> 4 * i, 0x000F000F, kBase),
                                                    ptx::half_twice(zeros_, i % 2));
-      if constexpr (kSplits) {
+      if constexpr (!kScales) {
+        pairs[i] = codes;
+      } else if constexpr (kSplits) {
         pairs[i] =
             ptx::multiply_add_pairs<kType>(codes, ptx::half_twice(scales_, i % 2),
                                            ptx::multiply_pairs<kType>(codes, ptx::half_twice(rests_, i % 2)));

@@ -65,6 +65,8 @@ def unfit_types(codes: Tensor, scales: Tensor, zeros: Tensor | None, format: str
             zero = 8 if zeros is None else zeros.view(-1)[suspect].short()
             low, high = pairs & 15, pairs >> 4
             least, most = low.minimum(high).amin(1).short(), low.maximum(high).amax(1).short()
+            if (depth := 2 * pairs.shape[1]) not in (32, 64) and depth % 128:
+                least = torch.zeros_like(least)  # the kernel also widens the row's padding, whose codes are 0
             steps = torch.maximum(most - zero, zero - least)
         else:
             steps = (pairs & 0x77).amax(1)

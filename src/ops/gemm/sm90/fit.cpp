@@ -70,8 +70,9 @@ class Rules {
     if (t_.tile_k != slab && t_.tile_k != 2 * slab && t_.tile_k != 4 * slab) {
       return refuse("a tile's K must be {}, {} or {}, not {}", slab, 2 * slab, 4 * slab, t_.tile_k);
     }
-    if (t_.tile_k < slab * t_.consumers_k)
-      return refuse("each consumer needs {} of a tile's K, and {} share {}", slab, t_.consumers_k, t_.tile_k);
+    if (t_.tile_k % (slab * t_.consumers_k) != 0)
+      return refuse("each consumer needs a multiple of {} of a tile's K, and {} share {}", slab,
+                    t_.consumers_k, t_.tile_k);
     if (!within(t_.stages, 2, kMaxStages)) {
       return refuse("there can be 2 to {} stages, not {}", kMaxStages, t_.stages);
     }
@@ -123,6 +124,8 @@ class Rules {
     if (operands.norm &&
         ((t_.consumers > 1 && !operands.widened()) || geometry.tile_m > 8 || geometry.multicast > 1))
       return refuse("a folded norm needs one consumer, a tile of 8 tokens and no multicast");
+    if (operands.norm && operands.b.packed() && t_.store != StoreMode::direct)
+      return refuse("a folded norm before packed weights needs the direct store");
     if (!geometry.gated) return true;
     if (operands.b_major_n) return refuse("swiglu needs B stored transposed");
     if (t_.swapped ? geometry.blocks % 2 != 0 : t_.cols % 16 != 0) {

@@ -122,7 +122,7 @@ constexpr Tiling kExperts[]{
 constexpr Tiling kChainedExperts[]{short_tile(16, 64), short_tile(16, 128), pingpong(64, 128, 1, 1)};
 constexpr Tiling kGroupedK[]{pingpong(128, 128, 1, 2), kWide};
 constexpr Tiling kWidened[]{
-    widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2), widening(64, 16, 4, 4), widening(64, 16, 2, 2, 2),
+    widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2), widening(64, 16, 4, 4), widening(64, 16, 4, 4, 2),
     widening(128, 16, 4, 2), widening(64, 32, 2, 2), widening(64, 32, 2, 2, 2), widening(128, 32, 2, 1),
     widening(64, 64, 2, 2), widening(64, 64, 2, 2, 2), swapped(cooperative(128, 64, 1, 1)),
     swapped(cooperative(128, 128, 1, 1)), swapped(one_wave(128, 128, 1, 1, 2)),
