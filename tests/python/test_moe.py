@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import warpwright as ww
-from warpwright._ops import narrow_experts
+from warpwright._ops import slabs
 
 TOKENS, EXPERTS, TOP, HIDDEN, INNER = 13, 6, 3, 64, 32
 SHAPES = ((EXPERTS, 2 * INNER, HIDDEN), (EXPERTS, HIDDEN, INNER))
@@ -160,7 +160,7 @@ def quantized(kind, shape, device):
     "kinds", [("block", "block"), ("tensor", "row"), ("row", "expert"), ("mxfp4", "int4"), ("int4", "plain")]
 )
 def test_quantized_weights_and_their_input_gradient(hopper_or_host, block, monkeypatch, kinds):
-    monkeypatch.setattr(narrow_experts, "MOST_WIDENED", 3 * 80 * 160)  # several slabs, and a short last one
+    monkeypatch.setattr(slabs, "MOST_WIDENED", 3 * 80 * 160)  # several slabs, and a short last one
     shapes = ((3, 192, 160), (3, 160, 96))
     x, _, _, chosen, shares = block(5, shapes=shapes)
     weights, scales, values = zip(*map(quantized, kinds, shapes, [hopper_or_host] * 2), strict=True)
@@ -177,6 +177,17 @@ def test_quantized_weights_and_their_input_gradient(hopper_or_host, block, monke
         *(torch.autograd.grad(y, leaves, grad.to(y.dtype)) for y in (got, want)), strict=True
     ):
         assert relative_error(mine, exact) < 0.02
+
+
+@pytest.mark.parametrize(("tokens", "count"), [(1, 4), (32, 2), (64, 1)])
+def test_slabs_grow_with_the_tokens(tokens, count, hopper_or_host, block, launches, monkeypatch):
+    monkeypatch.setattr(slabs, "MOST_WIDENED", 1)
+    x, _, _, chosen, shares = block(tokens)
+    weights, scales, _ = zip(*map(quantized, ["row"] * 2, SHAPES, [hopper_or_host] * 2), strict=True)
+    y = ww.moe(x.requires_grad_(), *weights, chosen, shares, gate_up_scale=scales[0], down_scale=scales[1])
+    before = launches()
+    y.sum().backward()
+    assert launches() - before == 2 * count
 
 
 @pytest.mark.parametrize("packed", [False, True])

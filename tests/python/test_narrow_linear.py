@@ -10,7 +10,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.flop_counter import FlopCounterMode
 
 import warpwright as ww
-from warpwright._ops import narrow_linear
+from warpwright._ops import narrow_linear, slabs
 
 BF16, FP16 = torch.bfloat16, torch.float16
 
@@ -106,7 +106,7 @@ def test_awkward_tensors_are_copied(host):
 
 @pytest.mark.parametrize("activation", [None, "swiglu"])
 def test_gradients(activation, hopper_or_host, monkeypatch):
-    monkeypatch.setattr(narrow_linear, "MOST_WIDENED", 128 * 128)
+    monkeypatch.setattr(slabs, "MOST_WIDENED", 128 * 128)
     weights, values = zip(*(random_weight(hopper_or_host, (192, 128)) for _ in range(2)), strict=True)
     width = 192 if activation else 384
     x, bias, residual = inputs = [
@@ -121,21 +121,31 @@ def test_gradients(activation, hopper_or_host, monkeypatch):
         assert relative_error(ours, exact) < 0.01
 
 
+def test_many_slabs_do_not_add_up_their_roundings(hopper_or_host, monkeypatch):
+    weight, values = random_weight(hopper_or_host, (1024, 128))
+    x, grad = normal(4, 128, device=hopper_or_host, grad=True), normal(4, 1024, device=hopper_or_host)
+    want, errors = grad.double() @ values.to(BF16).double(), []
+    for count in (1, 64):
+        monkeypatch.setattr(slabs, "MOST_WIDENED", 1024 * 128 // count)
+        errors.append(relative_error(torch.autograd.grad(ww.linear(x, weight), x, grad)[0], want))
+    assert errors[1] < 2.5 * errors[0]
+
+
 def test_second_derivatives_keep_nothing_widened(hopper_or_host, monkeypatch):
-    slabs, real = [], narrow_linear.widen
+    made, real = [], slabs.widen
 
     def widen(*arguments):
         slab = real(*arguments)
-        slabs.append(weakref.ref(slab.untyped_storage()))
+        made.append(weakref.ref(slab.untyped_storage()))
         return slab
 
-    monkeypatch.setattr(narrow_linear, "widen", widen)
+    monkeypatch.setattr(slabs, "widen", widen)
     weight, values = random_weight(hopper_or_host, (48, 128))
     x, results = normal(4, 128, device=hopper_or_host, grad=True), []
     for y in (ww.linear(x, weight), exact_linear(x, values)):
         (first,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
-        assert slabs
-        assert all(slab() is None for slab in slabs)
+        assert made
+        assert all(slab() is None for slab in made)
         results += torch.autograd.grad(first.square().sum(), x)
     assert relative_error(*results) < 0.02
 
@@ -144,7 +154,7 @@ def test_second_derivatives_keep_nothing_widened(hopper_or_host, monkeypatch):
     ("scaling", "rows", "depth"), [("tensor", 200, 272), ("row", 1, 272), ("block", 128, 128)]
 )
 def test_fp8_weights_meet_16_bits(scaling, rows, depth, hopper_or_host, monkeypatch):
-    monkeypatch.setattr(narrow_linear, "MOST_WIDENED", 1 << 15)
+    monkeypatch.setattr(slabs, "MOST_WIDENED", 1 << 15)
     values = normal(200, 272, device=hopper_or_host).to(torch.float8_e4m3fn)
     scales = (0.5 + torch.rand(-(-200 // rows), -(-272 // depth), device=hopper_or_host)) / 16
     meant = values.double() * scales.repeat_interleave(rows, 0).repeat_interleave(depth, 1)[:200, :272]

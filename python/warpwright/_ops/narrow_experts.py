@@ -11,24 +11,9 @@ from torch import Tensor
 
 from warpwright import _checks, _core, _settings
 from warpwright._operator import Gradients, Operator
-from warpwright._ops.narrow_linear import MOST_WIDENED
-from warpwright._packed import STRIP_ROWS, widen
+from warpwright._ops.slabs import slab_rows, widen_slab
 from warpwright._products import Product
 from warpwright._strides import aligned_contiguous
-
-BLOCK = 128
-
-
-def _widen_fp8(values: Tensor, scale: Tensor, rows: slice, dtype: torch.dtype) -> Tensor:
-    _, n, k = values.shape
-    if scale.dim() != 3:
-        scale = scale.reshape(-1, 1, 1)
-    if scale.shape[1] > 1:
-        index = torch.arange(rows.start, rows.stop, device=scale.device)
-        scale = scale[:, index if scale.shape[1] == n else index // BLOCK]
-    if scale.shape[2] > 1:
-        scale = scale.repeat_interleave(BLOCK, 2)[..., :k]
-    return values[:, rows].to(dtype).mul_(scale)
 
 
 @torch.no_grad()
@@ -39,20 +24,19 @@ def _launch_transposed(
     if grad.is_meta:
         return None
     grad, n, settings = aligned_contiguous(grad), grad.shape[1], _settings.current(grad)
-    height = max(MOST_WIDENED // (len(ends) * k * STRIP_ROWS), 1) * STRIP_ROWS
-    total = grad.new_zeros((len(grad), k), dtype=torch.float32)
-    for start in range(0, n, height):
-        rows = slice(start, min(start + height, n))
-        if scale is None:
-            slab = widen(weights, packing, (n, k), rows, grad.dtype)
-        else:
-            slab = _widen_fp8(weights, scale, rows, grad.dtype)
+    if scale is not None and scale.dim() != 3:
+        scale = scale.reshape(-1, 1, 1)
+    total: Any = None
+    # Each slab costs a pass over the float32 total, so it may take as much memory as that does.
+    for rows in slab_rows(n, len(ends) * n * k, room=2 * len(grad) * k):
+        slab = widen_slab(weights, scale, packing, (n, k), rows, grad.dtype)
         part = _core.grouped_linear(grad[:, rows], slab.mT, ends, None, None, "none", backend, settings)
         if part is None:
             return None
-        total += part
+        total = part if total is None else total.float().add_(part)
         del slab, part  # so that the next take their memory
-    return total.to(grad.dtype)
+    result: Tensor = total.to(grad.dtype)
+    return result
 
 
 def _save(rows: Tensor, weights: Tensor, scale: Tensor | None, ends: Tensor, *rest: Any) -> Any:

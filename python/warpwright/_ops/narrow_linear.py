@@ -5,7 +5,7 @@ The operators take a weight's parts as tensors. With no `scales` they are packed
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,13 +16,13 @@ from warpwright._activations import ACTIVATIONS, output_width
 from warpwright._compat import is_any_autocast_enabled
 from warpwright._dispatch import autocast, autocast_type, needs_gradient
 from warpwright._operator import Gradients, Operator, Saved
-from warpwright._packed import STRIP_ROWS, Packed, widen
+from warpwright._ops.slabs import slab_rows, widen_slab
+from warpwright._packed import STRIP_ROWS, Packed
 from warpwright._packed_checks import SCALE_NAMES
 from warpwright._products import Product
 from warpwright._strides import aligned_rows, as_rows, readable
 
-MOST_WIDENED = 1 << 25  # weights at a time, for a gradient
-_BLOCK = 128
+_MOST_CHAINED = 3  # slabs whose products the kernel adds up in 16 bits. Such sums are added in float32
 
 _Tensors = tuple[Tensor, ...]
 _Widths = tuple[int, ...]
@@ -161,45 +161,29 @@ _narrow = Operator(
 )
 
 
-def _widen_fp8(values: Tensor, scales: Tensor, scaling: str, rows: slice, dtype: torch.dtype) -> Tensor:
-    k, blocks = values.shape[1], scales.shape[1]
-    if scaling == "block":
-        scales = scales.repeat_interleave(_BLOCK, 0)
-    wide = values.new_empty((rows.stop - rows.start, blocks, _BLOCK if blocks > 1 else k), dtype=dtype)
-    slab = wide.flatten(1)[:, :k].copy_(values[rows])
-    wide.mul_(scales.expand(max(len(scales), len(values)), blocks)[rows, :, None])
-    return slab
-
-
-def _slabs(
-    weights: _Tensors, scales: _Tensors, format: str, widths: _Widths, k: int, dtype: torch.dtype
-) -> Iterator[Tensor]:
-    """Runs of rows through all the parts, widened one after another."""
-    for part, (weight, n) in enumerate(zip(weights, widths, strict=True)):
-        height = -(-n // (-(-n * k // MOST_WIDENED) * _BLOCK)) * _BLOCK  # even shares
-        for start in range(0, n, height):
-            rows = slice(start, min(start + height, n))
-            if scales:
-                yield _widen_fp8(weight, scales[part], format, rows, dtype)
-            else:
-                yield widen(weight, format, (n, k), rows, dtype)
-
-
 def _launch_transposed(
     grad: Tensor, weights: _Tensors, scales: _Tensors, format: str, widths: _Widths, k: int, backend: str
 ) -> Tensor | None:
     if grad.is_meta:
         return None
     rows, settings = readable(as_rows(grad.detach())), _settings.current(grad)
-    total, start = None, 0
-    for slab in _slabs(weights, scales, format, widths, k, grad.dtype):
-        columns = rows[:, start : start + len(slab)]
-        start += len(slab)
-        total = _core.linear(columns, (slab.mT,), None, total, "none", backend, settings, False)
-        if total is None:
-            break
-        del slab  # so that the next takes its memory
-    return None if total is None else total.view(*grad.shape[:-1], k).detach()
+    slabs = [(index, run) for index, n in enumerate(widths) for run in slab_rows(n, n * k)]
+    total: Any = None
+    for first in range(0, len(slabs), _MOST_CHAINED):
+        chain = None
+        for index, run in slabs[first : first + _MOST_CHAINED]:
+            shape, start = (widths[index], k), sum(widths[:index])
+            slab = widen_slab(
+                weights[index], scales[index] if scales else None, format, shape, run, grad.dtype
+            )
+            columns = rows[:, start + run.start : start + run.stop]
+            chain = _core.linear(columns, (slab.mT,), None, chain, "none", backend, settings, False)
+            if chain is None:
+                return None
+            del slab  # so that the next takes its memory
+        total = chain if total is None else total.float().add_(chain)
+    result: Tensor = total.to(grad.dtype)
+    return result.view(*grad.shape[:-1], k).detach()
 
 
 def _transposed_backward(
