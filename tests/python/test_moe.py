@@ -329,3 +329,9 @@ def test_meta_tensors_give_shapes(block, trains):
     assert (y.shape, y.is_meta) == (x.shape, True)
     if trains:
         assert torch.autograd.grad(y.sum(), gate_up)[0].shape == gate_up.shape
+
+
+def test_autocast_does_not_hide_a_missing_scale(hopper_or_host, block):
+    x, gate_up, down, chosen, shares = block()
+    with torch.autocast(hopper_or_host, x.dtype), pytest.raises(ValueError, match="needs down_scale"):
+        ww.moe(x, gate_up, down.to(FP8), chosen, shares)

@@ -61,8 +61,7 @@ def moe(
         _checks.check_choice("backend", backend, _BACKENDS)
     if is_any_autocast_enabled():
         x, gate_up_bias, down_bias = autocast(x), autocast(gate_up_bias), autocast(down_bias)
-        gate_up = autocast(gate_up) if gate_up_scale is None else gate_up
-        down = autocast(down) if down_scale is None else down
+        gate_up, down = _autocast_weight(gate_up), _autocast_weight(down)
     try:
         inner = down.shape[2]
     except (AttributeError, IndexError, RuntimeError):
@@ -80,6 +79,11 @@ def moe(
         return _block.call_on(tensors, arguments)
     _check(*arguments)
     return differentiable_block(*arguments)
+
+
+def _autocast_weight(weight: Any) -> Any:
+    """FP8 values mean nothing without their scales, so they are not cast."""
+    return weight if getattr(weight, "dtype", None) in _checks.FP8_TYPES else autocast(weight)
 
 
 def _check_shapes(x: Tensor, gate_up: tuple[int, ...], down: tuple[int, ...]) -> None:
