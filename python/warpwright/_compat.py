@@ -190,8 +190,10 @@ def is_stock_linear() -> bool:
 
 def calls_only_forward(module: nn.Module) -> bool:
     """Whether calling the module would run its class's `forward` and nothing else."""
+    if type(module).__call__ is not Module._wrapped_call_impl:
+        return False
     own = module.__dict__  # several times quicker than a module's attributes
-    return type(module).__call__ is Module._wrapped_call_impl and not (
+    return not (
         own["_forward_hooks"]
         or own["_forward_pre_hooks"]
         or own["_backward_hooks"]

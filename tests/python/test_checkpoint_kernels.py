@@ -26,6 +26,7 @@ from reference import relative_error
 from tiny_models import tiny, tokens
 
 import warpwright as ww
+from warpwright._checkpoints import skeleton
 from warpwright._checkpoints.quantized import Quantized
 
 EXPERTS = "model.layers.0.mlp.experts"
@@ -364,3 +365,29 @@ def test_a_family_with_shared_experts_matches_its_16_bit_model(tmp_path, host):
     assert relative_error(model(ids).logits, plain(ids).logits) < 0.05
     model.save_pretrained(tmp_path / "saved")
     assert_same_bits(tensors_in(tmp_path / "saved"), tensors_in(quantized))
+
+
+@pytest.mark.parametrize(
+    ("name", "member", "value", "activation"),
+    [
+        ("ct-int4-experts", "act_fn", torch.nn.functional.silu, "swiglu"),
+        ("ct-int4-experts", "act_fn", torch.nn.GELU("tanh"), "geglu"),
+        ("ct-int4-experts", "act_fn", torch.tanh, None),
+        ("mxfp4", "limit", 0.5, None),
+    ],
+)
+@torch.no_grad()
+def test_experts_are_stacked_only_with_an_activation_of_moe(
+    name, member, value, activation, host, monkeypatch
+):
+    take = skeleton._take_gate
+
+    def with_the_member(experts):
+        delattr(experts, member)
+        setattr(experts, member, value)
+        return take(experts)
+
+    monkeypatch.setattr(skeleton, "_take_gate", with_the_member)
+    experts = load(FIXTURES / name).get_submodule(EXPERTS)
+    assert getattr(experts.served(), "activation", None) == activation
+    assert_same_experts(experts, load(FIXTURES / name, dtype=torch.float32).get_submodule(EXPERTS), 64, 0.01)

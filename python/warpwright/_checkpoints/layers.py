@@ -20,10 +20,10 @@ from warpwright._models.routing import KERNEL_TYPES
 from warpwright._ops.fp8_linear import fp8_linear
 from warpwright._ops.linear import linear
 from warpwright._ops.moe import moe
-from warpwright._ops.moe_steps import GATES
 from warpwright._packed import STRIP_ROWS, Packed
 
-Gate = Callable[[Tensor], Tensor]  # a family's own activation, of gate and up together
+# A family's own activation, of gate and up together, and its name in `moe` if it has one.
+Gate = tuple[Callable[[Tensor], Tensor], str | None]
 STACKED = ("gate_up_proj", "down_proj")
 
 
@@ -103,23 +103,7 @@ class Experts(Quantized):
 
     def __init__(self, count: int, gate: Gate, dtype: torch.dtype, stored: Stored) -> None:
         super().__init__(dtype, stored)
-        self.num_experts, self.gate = count, gate
-        self.activation = self._gate_name()
-
-    def _gate_name(self) -> str | None:
-        """The activation of `moe` that gives the same values, over a range that any limit lies in."""
-        sizes = torch.logspace(-2, 5, 15, dtype=torch.float64, device="cpu")
-        pairs = torch.cartesian_prod(*[torch.cat([-sizes, sizes])] * 2)
-        try:
-            theirs = self.gate(pairs)
-        except RuntimeError:  # it has tensors of its own
-            return None
-        same = (
-            name
-            for name, ours in GATES.items()
-            if torch.allclose(ours(*pairs.chunk(2, 1)), theirs, 1e-7, 1e-9)
-        )
-        return next(same, None)
+        self.num_experts, (self.gate, self.activation) = count, gate
 
     def _biases(self) -> tuple[Tensor | None, Tensor | None]:
         return None, None

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from warpwright import _compat
 from warpwright._checkpoints.formats import Format, Mxfp4, Stored, mismatches
-from warpwright._checkpoints.layers import STACKED, Mxfp4Experts, QuantizedLinear, SeparateExperts
+from warpwright._checkpoints.layers import STACKED, Gate, Mxfp4Experts, QuantizedLinear, SeparateExperts
+from warpwright._models.experts import activation_of
+from warpwright._models.recognise import has_known_gate
 
 # A quantised KV cache's. Ours stays in 16 bits, so they are only saved again.
 _CACHE_TENSOR = re.compile(r"(q|k|v|kv|prob|output)_(scale|zero_point)")
@@ -28,6 +30,10 @@ def _is_quantized(found: Stored) -> bool:
         found["weight"].itemsize == 1 or not found["weight"].is_floating_point()
     )
     return is_narrow or any(map(names_quantized_tensor, found))
+
+
+def _take_gate(experts: nn.Module) -> Gate:
+    return _compat.take_gate(experts), activation_of(experts) if has_known_gate(type(experts)) else None
 
 
 class _Builder:
@@ -79,7 +85,7 @@ class _Builder:
             {name: self.linear(f"{path}.{index}.{name}", *shape, False) for name, shape in shapes.items()}
             for index in range(count)
         )
-        return SeparateExperts(layers, _compat.take_gate(experts), self.model.dtype)
+        return SeparateExperts(layers, _take_gate(experts), self.model.dtype)
 
     def mxfp4_experts(self, path: str) -> nn.Module:
         experts = self.modules[path]
@@ -93,7 +99,7 @@ class _Builder:
         if problems := mismatches(parts, found):
             raise self.refusal(path, f".{problems[0]}")
         biases = {name: getattr(experts, f"{name}_bias") for name in STACKED}
-        return Mxfp4Experts(found, shapes, biases, _compat.take_gate(experts), self.model.dtype)
+        return Mxfp4Experts(found, shapes, biases, _take_gate(experts), self.model.dtype)
 
     def replacement(self, path: str) -> nn.Module:
         module = self.modules[path]

@@ -24,9 +24,12 @@ def activation_of(experts: Any) -> str | None:
     if experts.is_transposed:
         is_own = recognise.is_from(gate, "transformers.models.gpt_oss.")
         return "clamped_swiglu" if is_own and (experts.alpha, experts.limit) == _CLAMPED else None
-    if not recognise.is_from(gate, _compat.EXPERTS_HOME) or not _compat.calls_only_forward(experts.act_fn):
+    if not recognise.is_from(gate, _compat.EXPERTS_HOME):
         return None
-    return recognise.GATES.get(recognise.activation_name(experts.act_fn) or "")
+    act = experts.act_fn
+    if not _compat.calls_only_forward(act):
+        return "swiglu" if recognise.is_silu(act) else None  # LFM2 holds the function itself
+    return recognise.GATES.get(recognise.activation_name(act) or "")
 
 
 def obstacle_of(experts: Any) -> str:

@@ -190,6 +190,11 @@ def is_experts(cls: Any) -> bool:
     return any(_match(written, loop) and _match(gate, between) for loop, between in _EXPERTS.items())
 
 
+def has_known_gate(cls: Any) -> bool:
+    """What it does between its two products is as in `is_experts`, whatever its loop is."""
+    return any(_match(gate_function_of(cls), between) for between in _EXPERTS.values())
+
+
 def is_router(cls: Any) -> bool:
     """It begins by multiplying its input by its weight, uses that for nothing else, and stores nothing."""
     return is_stock(cls, "transformers.models.") and bool(_match(cls.forward, _ROUTER))
@@ -206,6 +211,10 @@ _FUNCTIONS = {
     for name, function in (("silu", F.silu), ("relu", F.relu), ("gelu", F.gelu))
     if isinstance(function, BuiltinFunctionType) or is_from(function, F.__name__)
 }
+
+
+def is_silu(function: Any) -> bool:
+    return function is _FUNCTIONS.get("silu")
 
 
 def activation_name(module: Any) -> str | None:
