@@ -4,6 +4,7 @@ import ctypes
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -406,6 +407,12 @@ def set_cache_layer(cache: Any, index: int, keys: torch.Tensor, values: torch.Te
 
 
 # transformers' loading.
+
+
+def is_reading_legacy_file() -> bool:
+    """`torch.load` then fills the tensors only after it has unpickled everything."""
+    reader = torch.serialization._legacy_load.__code__
+    return any(frame.f_code is reader for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 class KeepsBufferTypes(nn.Module):

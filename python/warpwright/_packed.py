@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from warpwright import _checks, _core
+from warpwright._compat import is_reading_legacy_file
 from warpwright._packed_checks import SCALE_NAMES, check_published, unfit_types
 from warpwright._strides import pitch
 
@@ -122,6 +123,8 @@ def _from_stored(version: int, format: str, *arrays: Any) -> Packed:
     """Pickles name this function."""
     if version != _STORED_VERSION:
         raise ValueError(f"this packed weight is stored in version {version}, which needs a newer warpwright")
+    if is_reading_legacy_file():
+        raise ValueError("a packed weight cannot be read from PyTorch's legacy file format")
     return pack(*arrays, format=format)
 
 

@@ -391,3 +391,49 @@ def test_experts_are_stacked_only_with_an_activation_of_moe(
     experts = load(FIXTURES / name).get_submodule(EXPERTS)
     assert getattr(experts.served(), "activation", None) == activation
     assert_same_experts(experts, load(FIXTURES / name, dtype=torch.float32).get_submodule(EXPERTS), 64, 0.01)
+
+
+@pytest.mark.parametrize("name", ["ct-fp8-channel", "awq", "ct-int4-experts", "mxfp4"])
+def test_a_state_loaded_in_inference_mode_can_be_trained_through(name, host):
+    model, ids = load(FIXTURES / name), tokens()
+    table = model.get_input_embeddings().weight
+    (want,) = torch.autograd.grad(model(ids).logits.sum(), table)
+    with torch.inference_mode():
+        model.load_state_dict(copy.deepcopy(model.state_dict()))
+    assert torch.equal(torch.autograd.grad(model(ids).logits.sum(), table)[0], want)
+
+
+@pytest.mark.parametrize("name", ["awq", "fp8-block-experts", "mxfp4"])
+def test_a_state_without_a_layer_leaves_its_weights_where_they_are(name, host):
+    model = load(FIXTURES / name)
+    before = dict(model.named_buffers())
+    report = model.load_state_dict({"model.norm.weight": model.model.norm.weight}, strict=False)
+    assert {*report.missing_keys, "model.norm.weight"} == set(model.state_dict())
+    assert all(buffer is before[key] for key, buffer in model.named_buffers())
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("ct-fp8-channel", f"{K_PROJ}.weight"),
+        ("awq", f"{K_PROJ}.qweight"),
+        ("fp8-block-experts", f"{EXPERTS}.1.up_proj.weight"),
+    ],
+)
+def test_codes_of_another_type_are_not_loaded(name, key, host):
+    model = load(FIXTURES / name)
+    state = copy.deepcopy(model.state_dict())
+    with pytest.raises(RuntimeError, match=f"{key} is bfloat16, but its format holds"):
+        model.load_state_dict(state | {key: torch.randn(state[key].shape).bfloat16()})
+    assert is_served(model)
+    assert_same_bits(model.state_dict(), state)
+
+
+@pytest.mark.parametrize("name", ["gptq-order", "ct-int4-experts", "mxfp4"])
+def test_a_file_in_pytorchs_legacy_format_is_not_packed_before_it_is_read(name, host):
+    model, file = load(FIXTURES / name), io.BytesIO()
+    torch.save(model, file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    other = torch.load(file, weights_only=False)
+    assert_same_bits(other.state_dict(), model.state_dict())
+    assert "legacy file format" in ww.summary(other)

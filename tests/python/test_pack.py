@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from four_bit import packed_on, published, values_of
+from four_bit import packed_on, published, random_weight, values_of
 
 import warpwright as ww
 from warpwright import _packed
@@ -142,3 +142,11 @@ def test_scales_that_a_type_cannot_hold_are_refused_when_they_meet_it(scale, pai
     for dtype in unfit:
         with pytest.raises(ValueError, match=f"weight has a scale of .*, which {str(dtype)[6:]} activations"):
             ww.linear(torch.zeros(1, 64, dtype=dtype, device=hopper_or_host), weight)
+
+
+def test_pytorchs_legacy_file_format_is_refused(host):
+    file = io.BytesIO()
+    torch.save(random_weight("cpu", (16, 128))[0], file, _use_new_zipfile_serialization=False)
+    file.seek(0)
+    with pytest.raises(ValueError, match="legacy file format"):
+        torch.load(file)

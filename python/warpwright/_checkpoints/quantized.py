@@ -18,12 +18,21 @@ from warpwright._checkpoints.arranging import Repacked, Unserved
 from warpwright._checkpoints.formats import Stored
 from warpwright._checkpoints.products import Weight
 from warpwright._checkpoints.served import Scaled
-from warpwright._compat import KeepsBufferTypes
+from warpwright._compat import KeepsBufferTypes, is_reading_legacy_file
 from warpwright._models.routing import KERNEL_TYPES, has_kernels
 
 
 def _after_loading(module: Any, _keys: object) -> None:
     module.rearrange()
+
+
+def _wrong_type(key: str, own: Tensor | None, given: object) -> str:
+    """PyTorch would cast anything, and take a 16-bit weight for FP8 values that are still to be scaled."""
+    if own is None or not isinstance(given, Tensor) or given.dtype is own.dtype:
+        return ""
+    if min(own.itemsize, given.itemsize) > 1 and own.is_floating_point() == given.is_floating_point():
+        return ""
+    return f"{key} is {_checks.type_name(given.dtype)}, but its format holds {_checks.type_name(own.dtype)}"
 
 
 class Quantized(KeepsBufferTypes):
@@ -76,6 +85,8 @@ class Quantized(KeepsBufferTypes):
                 tensor = each.weight.data if isinstance(each, Repacked) else each.values
                 self.register_buffer(name, tensor, persistent=False)
 
+    @torch.inference_mode(False)  # or a `load_state_dict` in that mode would rule out training
+    @torch.no_grad()
     def arrange(self) -> None:
         if self._held:
             return
@@ -94,6 +105,7 @@ class Quantized(KeepsBufferTypes):
         if not self.is_expert:
             self.arrange()
 
+    @torch.inference_mode(False)
     def publish(self) -> None:
         """Undoes `arrange`."""
         if self._held:
@@ -122,9 +134,17 @@ class Quantized(KeepsBufferTypes):
         if self._held:
             destination.update({prefix + key: tensor for key, tensor in self._dropped().items()})
 
-    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        _metadata, _strict, missing_keys, _unexpected_keys, errors = rest
+        if self._held and not any(key.startswith(prefix) for key in state):
+            missing_keys.extend(self.state_dict(prefix=prefix))
+            return  # as when an adapter is loaded: captured graphs may go on reading the weights
         self.publish()
-        super()._load_from_state_dict(*arguments, **keywords)
+        own = {prefix + name: buffer for name, buffer in self._buffers.items()}
+        if wrong := [problem for key in own if (problem := _wrong_type(key, own[key], state.get(key)))]:
+            errors.extend(wrong)
+        else:
+            super()._load_from_state_dict(state, prefix, *rest)
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
@@ -145,7 +165,10 @@ class Quantized(KeepsBufferTypes):
         if published is not None:
             self._take_back(published)
             published.clear()  # the unpickler would keep them
-        self.rearrange()
+        if is_reading_legacy_file():
+            self.obstacle = f"weights from PyTorch's legacy file format, {self.consequence}"
+        else:
+            self.rearrange()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Quantized":
         """Through `__getstate__`, two more copies of each weight would be alive until the model is done."""
