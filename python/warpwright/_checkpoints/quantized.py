@@ -134,7 +134,7 @@ class Quantized(KeepsBufferTypes):
         if self._held:
             destination.update({prefix + key: tensor for key, tensor in self._dropped().items()})
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
         _metadata, _strict, missing_keys, _unexpected_keys, errors = rest
         if self._held and not any(key.startswith(prefix) for key in state):
             missing_keys.extend(self.state_dict(prefix=prefix))
