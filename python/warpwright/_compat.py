@@ -4,6 +4,7 @@ import ctypes
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -190,8 +191,10 @@ def is_stock_linear() -> bool:
 
 def calls_only_forward(module: nn.Module) -> bool:
     """Whether calling the module would run its class's `forward` and nothing else."""
+    if type(module).__call__ is not Module._wrapped_call_impl:
+        return False
     own = module.__dict__  # several times quicker than a module's attributes
-    return type(module).__call__ is Module._wrapped_call_impl and not (
+    return not (
         own["_forward_hooks"]
         or own["_forward_pre_hooks"]
         or own["_backward_hooks"]
@@ -404,6 +407,12 @@ def set_cache_layer(cache: Any, index: int, keys: torch.Tensor, values: torch.Te
 
 
 # transformers' loading.
+
+
+def is_reading_legacy_file() -> bool:
+    """`torch.load` then fills the tensors only after it has unpickled everything."""
+    reader = torch.serialization._legacy_load.__code__
+    return any(frame.f_code is reader for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 class KeepsBufferTypes(nn.Module):
