@@ -5,6 +5,7 @@
 #include "ops/norm/op.hpp"
 #include "ops/pack/op.hpp"
 #include "ops/quantize/op.hpp"
+#include "ops/reorder/op.hpp"
 #include "ops/sampling/op.hpp"
 
 namespace warpwright::ops {
@@ -30,8 +31,8 @@ std::vector<Entry> entries() {
 }  // namespace
 
 const std::vector<Entry>& all() {
-  static const std::vector<Entry> listed =
-      entries<gemm::Op, mhc::Op, quantize::Op, pack::Op, norm::Op, attention::Op, sampling::Op, moe::Op>();
+  static const std::vector<Entry> listed = entries<gemm::Op, mhc::Op, quantize::Op, pack::Op, norm::Op,
+                                                   attention::Op, sampling::Op, moe::Op, reorder::Op>();
   return listed;
 }
 
