@@ -35,6 +35,7 @@ class Case:
     peers: Sequence[Candidate] = ()
     copies: int = 1
     tolerance: float = 5e-3  # of the relative error; rounding to bf16 alone costs 1.7e-3
+    work: tuple[float, float] | None = None  # our call's least bytes and its FLOPs, for the roofline
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Setup:
     def normal(self, *shape: int, std: float = 1, dtype: torch.dtype = torch.bfloat16) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device).normal_(0, std, generator=self.generator)
 
-    def copies(self, weight_bytes: int, flops: int) -> int:
+    def copies(self, weight_bytes: float, flops: int) -> int:
         """How many copies of the weights to rotate through, so that each call reads its own from HBM."""
         wanted = math.ceil(min(ROTATION_BYTES / weight_bytes, ROTATION_FLOPS / flops))
         return min(max(2, wanted), self.most_copies)

@@ -1,4 +1,4 @@
-"""Cases of single products: 16-bit, 8-bit and grouped."""
+"""Cases of single products: 16-bit, 8-bit, 4-bit and grouped."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import warpwright as ww
+from benchmarks import four_bit
 from benchmarks.case import OURS, PYTORCH, Candidate, Case, Setup
 from benchmarks.peers import PEERS
 
@@ -48,7 +49,7 @@ def linear(setup: Setup, m: int, n: int, k: int) -> Case:
     )
 
 
-def _dequantized(values: Tensor, scale: Tensor, scaling: str) -> Tensor:
+def dequantized(values: Tensor, scale: Tensor, scaling: str) -> Tensor:
     if scaling == "128x128":
         scale = scale.repeat_interleave(BLOCK, 0)
     if scaling.endswith("x128"):
@@ -76,7 +77,7 @@ def scaled(setup: Setup, m: int, n: int, k: int, *, dtype: torch.dtype, kind: st
 
     @cache
     def exact() -> Tensor:
-        return F.linear(_dequantized(x, x_scale, x_scaling), _dequantized(*weights[-1], weight_scaling))
+        return F.linear(dequantized(x, x_scale, x_scaling), dequantized(*weights[-1], weight_scaling))
 
     def ours(i: int) -> Tensor:
         weight, scale = weights[i]
@@ -100,6 +101,20 @@ def scaled(setup: Setup, m: int, n: int, k: int, *, dtype: torch.dtype, kind: st
 
         peers.append(Candidate(PEERS["deepgemm"].title, by_deep_gemm, exact))
     return Case(pytorch, Candidate(OURS, ours, exact), peers, copies)
+
+
+def int4(setup: Setup, m: int, n: int, k: int) -> Case:
+    """PyTorch multiplies the same values in 16 bits."""
+    x = setup.normal(m, k)
+    copies = setup.copies(four_bit.INT4_BYTES * n * k, 2 * m * n * k)
+    drawn = (four_bit.int4(setup, n, k, std=k**-0.5) for _ in range(copies))
+    packed, wide = zip(*((ww.pack(each.codes, each.scales), each.values) for each in drawn), strict=True)
+    exact = cache(lambda: F.linear(x.double(), wide[-1].double()))
+    return Case(
+        Candidate(PYTORCH, lambda i: F.linear(x, wide[i]), exact),
+        Candidate(OURS, lambda i: ww.linear(x, packed[i], backend=setup.backend), exact),
+        copies=copies,
+    )
 
 
 def grouped(setup: Setup, experts: int, m: int, n: int, k: int) -> Case:

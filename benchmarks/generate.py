@@ -2,7 +2,8 @@
 
 import gc
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -11,11 +12,14 @@ import torch
 from torch import Tensor
 
 import warpwright as ww
+from benchmarks import checkpoints
 from benchmarks.case import OURS, PYTORCH
 from benchmarks.measure import Row, skipped
+from benchmarks.roofline import copy_rate
 from benchmarks.timing import Gpu
 
 LLAMA, QWEN = "Llama 3.1 8B", "Qwen3-0.6B"
+QWEN_MOE, GPT_OSS = "Qwen3-30B-A3B (12 layers)", "gpt-oss-20b (6 layers)"
 MODELS: dict[str, dict[str, Any]] = {
     LLAMA: {
         "model_type": "llama",
@@ -34,11 +38,35 @@ MODELS: dict[str, dict[str, Any]] = {
         "vocab_size": 151936,
         "tie_word_embeddings": True,
     },
+    QWEN_MOE: {
+        "model_type": "qwen3_moe",
+        "num_hidden_layers": 12,
+        "hidden_size": 2048,
+        "moe_intermediate_size": 768,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "norm_topk_prob": True,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "vocab_size": 151936,
+    },
+    GPT_OSS: {
+        "model_type": "gpt_oss",
+        "num_hidden_layers": 6,
+        "hidden_size": 2880,
+        "intermediate_size": 2880,
+        "num_local_experts": 32,
+        "num_experts_per_tok": 4,
+        "num_attention_heads": 64,
+        "head_dim": 64,
+        "sliding_window": 128,
+        "max_position_embeddings": 131072,
+        "vocab_size": 201088,
+    },
 }
 SHARED = {"num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 32768, "eos_token_id": 2}
 SAMPLING: dict[str, Any] = {"temperature": 0.6, "top_k": 50, "top_p": 0.9}
 STEPS = {PYTORCH: 6, OURS: 256}  # the plain loop is bound by the host, so all its steps take as long
-COPY_BYTES = 1 << 31
 
 
 class Job(NamedTuple):
@@ -47,9 +75,17 @@ class Job(NamedTuple):
     prompt: int = 512
     sampled: bool = False
     repeats: int = 3
+    form: str = ""  # a key of `checkpoints.FORMATS`. The plain model has the same values in 16 bits
 
     def label(self) -> str:
-        return f"{self.model}, {'sampled' if self.sampled else 'greedy'}, {self.batch} x {self.prompt}"
+        words = self.model, self.form, "sampled" if self.sampled else "greedy"
+        return f"{', '.join(filter(None, words))}, {self.batch} x {self.prompt}"
+
+
+class Models(NamedTuple):
+    plain: Any
+    loaded: Any  # from its quantised checkpoint. Without one, the plain model is accelerated for a while
+    stored_bytes: Mapping[str, int]  # of the quantised parameters, by name
 
 
 class Stopwatch:
@@ -67,13 +103,6 @@ class Stopwatch:
         pass
 
 
-def copy_rate(gpu: Gpu) -> float:
-    """The bytes that a large copy reads and writes in a microsecond."""
-    source = torch.randn(COPY_BYTES // 4, device=gpu.device)
-    target = torch.empty_like(source)
-    return 2 * COPY_BYTES / statistics.median(gpu.times_us("graph", [lambda: target.copy_(source)] * 21))
-
-
 def build_model(name: str, device: str) -> Any:
     transformers = import_module("transformers")  # slow to import
     torch.manual_seed(0)
@@ -82,13 +111,45 @@ def build_model(name: str, device: str) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
-def least_bytes(model: Any, job: Job) -> tuple[int, float]:
-    """What our average step must read: of the weights, and of the cache."""
-    config = model.config
-    weights = sum(parameter.nbytes for parameter in model.parameters())
+def _build_models(name: str, form: str, device: str) -> Models:
+    plain = build_model(name, device)
+    return (
+        Models(plain, *checkpoints.quantize_and_load(plain, form, device))
+        if form
+        else Models(plain, None, {})
+    )
+
+
+def least_bytes(models: Models, job: Job, touched: float = 1) -> tuple[float, float]:
+    """What our average step must read: of the weights, with that share of the experts, and of the cache."""
+    model, config = models.plain, models.plain.config
+    weights = sum(
+        models.stored_bytes.get(name, parameter.nbytes) * (touched if ".experts." in name else 1)
+        for name, parameter in model.named_parameters()
+    )
     unread = 0 if config.tie_word_embeddings else model.get_input_embeddings().weight.nbytes
-    slot = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim * model.dtype.itemsize
-    return weights - unread, slot * job.batch * (job.prompt + (STEPS[OURS] + 1) / 2)
+    length = job.prompt + (STEPS[OURS] + 1) / 2
+    sliding = getattr(config, "layer_types", []).count("sliding_attention")
+    slots = config.num_hidden_layers * length
+    slots -= sliding * max(0, length - config.sliding_window) if sliding else 0
+    slot = 2 * config.num_key_value_heads * config.head_dim * model.dtype.itemsize
+    return weights - unread, slot * job.batch * slots
+
+
+@torch.no_grad()
+def touched_experts(plain: Any, job: Job, texts: Tensor) -> float:
+    """The share of a layer's experts that an average step chose, as the plain model routes our texts."""
+    shares: list[float] = []
+
+    def note(experts: Any, arguments: tuple[Tensor, ...]) -> None:
+        steps = arguments[1].reshape(job.batch, texts.shape[1] - 1, -1)[:, job.prompt :].unbind(1)
+        shares.extend(len(set(chosen.flatten().tolist())) / experts.num_experts for chosen in steps)
+
+    with ExitStack() as hooks:
+        for layer in plain.model.layers:
+            hooks.enter_context(layer.mlp.experts.register_forward_pre_hook(note))
+        plain.model(texts[:, :-1], use_cache=False)
+    return statistics.fmean(shares)
 
 
 def _time(gpu: Gpu, model: Any, job: Job, prompt: Tensor, name: str) -> tuple[Row, Tensor]:
@@ -123,31 +184,35 @@ def _require_likely(plain: Any, job: Job, text: Tensor) -> None:
         raise ValueError(f"only {likely} of {len(chosen)} tokens are among the plain model's best {best}")
 
 
-def _time_plain(gpu: Gpu, model: Any, job: Job, prompt: Tensor) -> Row:
-    return _time(gpu, model, job, prompt, PYTORCH)[0]
+def _time_plain(gpu: Gpu, models: Models, job: Job, prompt: Tensor) -> Row:
+    return _time(gpu, models.plain, job, prompt, PYTORCH)[0]
 
 
-def _time_accelerated(gpu: Gpu, model: Any, job: Job, prompt: Tensor) -> Row:
+def _time_accelerated(gpu: Gpu, models: Models, job: Job, prompt: Tensor) -> Row:
     compilations = ww.stats()["compilations"]
     try:
-        row, tokens = _time(gpu, ww.accelerate(model), job, prompt, OURS)
+        model = ww.accelerate(models.plain) if models.loaded is None else models.loaded
+        row, tokens = _time(gpu, model, job, prompt, OURS)
         if "plain loop" in (loop := ww.summary(model).splitlines()[0]):
             raise ValueError(loop)
     finally:
-        ww.restore(model)
-    _require_likely(model, job, tokens[-1])
+        ww.restore(models.plain)
+    _require_likely(models.plain, job, tokens[-1])
+    if hasattr(models.plain.config, "num_experts_per_tok"):
+        row["touched_experts"] = touched_experts(models.plain, job, tokens)
     return row | {"compilations": ww.stats()["compilations"] - compilations}
 
 
-def _measure(gpu: Gpu, model: Any, job: Job, rate: float) -> list[Row]:
-    prompt = torch.randint(3, model.config.vocab_size, (job.batch, job.prompt), device=gpu.device)
+def _measure(gpu: Gpu, models: Models, job: Job) -> list[Row]:
+    rate = copy_rate(gpu)
+    prompt = torch.randint(3, models.plain.config.vocab_size, (job.batch, job.prompt), device=gpu.device)
     rows = []
     for name, side in ((PYTORCH, _time_plain), (OURS, _time_accelerated)):
         try:
-            rows.append(side(gpu, model, job, prompt))
+            rows.append(side(gpu, models, job, prompt))
         except Exception as error:  # either side's figures are worth having alone
             rows.append({"name": name, **skipped(error)})
-    weights, cache = least_bytes(model, job)
+    weights, cache = least_bytes(models, job, rows[1].get("touched_experts", 1))
     for row in rows:
         if "p50_us" in row:
             row["tokens_per_s"] = 1e6 * job.batch / row["p50_us"]
@@ -165,17 +230,16 @@ def _add_attention_share(row: Row, shorter: Row) -> None:
 
 def run(gpu: Gpu, jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Row]]]:
     """Each job with the plain model's row and ours. Neighbours share their model."""
-    firsts: dict[tuple[str, int, bool], Row] = {}  # our row at the first length of prompt
-    for name, group in groupby(jobs, lambda job: job.model):
-        model, rate = None, 0.0
+    firsts: dict[tuple[str, str, int, bool], Row] = {}  # our row at the first length of prompt
+    for key, group in groupby(jobs, lambda job: (job.model, job.form)):
+        models = None
         for job in group:
             try:
-                if model is None:
-                    rate, model = copy_rate(gpu), build_model(name, gpu.device)
-                rows = _measure(gpu, model, job, rate)
+                models = models or _build_models(*key, gpu.device)
+                rows = _measure(gpu, models, job)
             except Exception as error:  # one job's failure must not cost the rest
                 rows = [{"name": OURS, **skipped(error)}]
-            _add_attention_share(rows[-1], firsts.setdefault((name, job.batch, job.sampled), rows[-1]))
+            _add_attention_share(rows[-1], firsts.setdefault((*key, job.batch, job.sampled), rows[-1]))
             yield job, rows
-        del model
+        del models
         gc.collect()  # its reference cycles would keep the weights on the GPU

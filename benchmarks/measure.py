@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from benchmarks import roofline
 from benchmarks.case import Candidate, Case, Outputs
 from benchmarks.timing import Gpu, Method, Samples, Step, take_turns
 
@@ -97,4 +98,7 @@ def compare(gpu: Gpu, method: Method, case: Case, others: Sequence[Candidate]) -
             steps.append(step)
     if rows[0]["check"] == "passed" and len(steps) > 1:
         add_times(timed, [take_turns(gpu, method, steps)], case.copies)
+    for row in timed:
+        if case.work and row["name"] == case.ours.name:
+            row["floor_us"] = roofline.floor_us(gpu, *case.work)
     return rows

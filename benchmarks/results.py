@@ -9,6 +9,7 @@ from benchmarks.measure import Row
 
 FORMAT = {"format": "warpwright-benchmarks", "version": 1}
 COLUMNS = TUNED, UNTUNED, PEERS, GENERATE = "tuned", "untuned", "peers", "generate"
+MEAN = "geometric mean"
 
 
 @dataclass
@@ -96,8 +97,19 @@ def _details(best: Mapping[str, Mapping[str, Row]], suite: Suite) -> str:
         for case in map(label, suite.cases)
     ]
     if len(suite.cases) > 1:
-        lines.append(["geometric mean", "", *(_mean(rows, suite) for rows in others.values())])
-    return _table([suite.legend, PYTORCH, *others], lines)
+        lines.append([MEAN, "", *(_mean(rows, suite) for rows in others.values())])
+    shared = {
+        f"{heading}, share of the roofline": {
+            case: row["floor_us"] / row["p50_us"] for case, row in rows.items()
+        }
+        for heading, rows in others.items()
+        if all("floor_us" in row for row in rows.values())
+    }
+    for shares in shared.values():
+        shares[MEAN] = statistics.geometric_mean(shares.values())
+        for line in lines:
+            line.append(f"{shares[line[0]]:.2f}" if line[0] in shares else "")
+    return _table([suite.legend, PYTORCH, *others, *shared], lines)
 
 
 def _generate_table(comparisons: Sequence[Comparison]) -> str:

@@ -1,13 +1,13 @@
 """The rows of the speed table. A new row is a function that builds a `Case`, and an entry here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 
-from benchmarks import gemm, host, layers, mhc
-from benchmarks.case import Arguments, Suite
-from benchmarks.generate import LLAMA, QWEN, Job
+from benchmarks import gemm, host, layers, mhc, moe
+from benchmarks.case import Arguments, Case, Suite
+from benchmarks.generate import GPT_OSS, LLAMA, QWEN, QWEN_MOE, Job
 from benchmarks.peers import MHC_PEERS
 from benchmarks.timing import EAGER, HOST, SUSTAINED
 
@@ -30,6 +30,8 @@ EXPERTS = (
     (8, 64, 28672, 4096),
     (8, 8192, 4096, 14336),
 )
+# Experts x top x hidden x inner, of the same two, and of gpt-oss-20b.
+BLOCKS, MXFP4_BLOCKS = ((128, 8, 2048, 768), (8, 2, 4096, 14336)), ((32, 4, 2880, 2880),)
 MHC_SIZES = ((4096, 7168), (32, 7168))
 LAYERS = "Layers x batch x length"
 
@@ -43,6 +45,24 @@ def _eight_bit(title: str, dtype: torch.dtype, kind: str, peers: Sequence[str] =
     return Suite(title, partial(gemm.scaled, dtype=dtype, kind=kind), EIGHT_BIT, peers=peers, tune_ahead=True)
 
 
+def _int4(title: str, tokens: Sequence[int]) -> Suite:
+    return Suite(title, gemm.int4, [(m, *weight) for m in tokens for weight in LLAMA_8B], tune_ahead=True)
+
+
+def _blocks(
+    title: str,
+    build: Callable[..., Case],
+    blocks: Sequence[Arguments],
+    tokens: Sequence[int] = (1, 16, 256, 4096),
+) -> Suite:
+    cases = [(count, *block) for block in blocks for count in tokens]
+    return Suite(title, build, cases, "Tokens x experts x top x hidden x inner")
+
+
+def _checkpoint(model: str, form: str = "") -> list[Job]:
+    return [Job(model, batch, repeats=2, form=form) for batch in (1, 32)]
+
+
 # The rows of the table of `generate`.
 JOBS = {
     "generate": [
@@ -50,6 +70,10 @@ JOBS = {
         for model, sampled in ((LLAMA, False), (LLAMA, True), (QWEN, False))
         for batch in (1, 32)
     ],
+    "generate-experts": _checkpoint(QWEN_MOE),
+    "generate-fp8": _checkpoint(LLAMA, "FP8"),
+    "generate-int4": _checkpoint(LLAMA, "int4"),
+    "generate-mxfp4": _checkpoint(GPT_OSS, "MXFP4"),
     "generate-more": [Job(LLAMA, 8), Job(LLAMA, 128, repeats=1), Job(LLAMA, 8, 16_000, repeats=1)],
 }
 HEADLINE = {
@@ -69,9 +93,15 @@ HEADLINE = {
     "fp8-row": _eight_bit("FP8 with row scales", torch.float8_e4m3fn, "row"),
     "fp8-tensor": _eight_bit("FP8 with tensor scales", torch.float8_e4m3fn, "tensor"),
     "int8": _eight_bit("int8 with row scales", torch.int8, "row"),
+    "int4-decode": _int4("int4 against bf16, 1 and 16 tokens", (1, 16)),
+    "int4-mid": _int4("int4 against bf16, 64 tokens", (64,)),
+    "int4-large": _int4("int4 against bf16, 256 and 2048 tokens", (256, 2048)),
     "experts": Suite(
         "mixtures of experts", gemm.grouped, EXPERTS, "Experts x all rows x N x K", tune_ahead=True
     ),
+    "moe": _blocks("a block of experts", moe.forward, BLOCKS),
+    "moe-mxfp4": _blocks("a block of experts, MXFP4 against bf16", moe.forward_mxfp4, MXFP4_BLOCKS),
+    "moe-training": _blocks("a block of experts, forward and backward", moe.training_step, BLOCKS, (4096,)),
     "host": Suite(
         "the host's time for an eager call",
         host.call,
@@ -93,4 +123,4 @@ SUITES = HEADLINE | {
     ),
 }
 # The README's tables, and what runs by default.
-README = ["generate", *HEADLINE]
+README = [*(name for name in JOBS if name != "generate-more"), *HEADLINE]

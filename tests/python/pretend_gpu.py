@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from benchmarks import timing
+from benchmarks import roofline, timing
 from benchmarks.measure import as_tuple
 
 
@@ -51,6 +51,8 @@ def install(monkeypatch, reading_us=0.0):
     )
     monkeypatch.setattr(timing, "torch", SimpleNamespace(cuda=cuda))
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: gpu.read_us() / 1e6))
+    monkeypatch.setattr(roofline, "COPY_BYTES", 4000)
+    monkeypatch.setattr(roofline, "PRODUCT_SIZE", 8)
     gpu = PretendGpu()
     gpu.reading_us = reading_us
     return gpu

@@ -13,7 +13,7 @@ from mhc_reference import host_launch
 
 import warpwright as ww
 from benchmarks import __main__ as command
-from benchmarks import gemm, layers, peers, runner, timing
+from benchmarks import gemm, layers, moe, peers, roofline, runner, timing
 from benchmarks.case import OURS, PYTORCH, Candidate, Case, Setup, Suite
 from benchmarks.measure import add_times, compare
 from benchmarks.results import PEERS, TUNED, UNTUNED, Results
@@ -111,6 +111,27 @@ def test_the_table_names_the_card_the_commit_and_the_losses(run_command, tmp_pat
         run_command([100])
 
 
+def test_the_roofline_is_the_slower_of_bytes_and_flops(run_command, gpu, monkeypatch, tmp_path, capsys):
+    def build(_setup, least_bytes, flops):
+        return Case(taking(gpu, PYTORCH, 400), taking(gpu, OURS, 100), work=(least_bytes, flops))
+
+    monkeypatch.setattr(roofline, "copy_rate", lambda _: 10)
+    monkeypatch.setattr(roofline, "product_rate", lambda _: 20)
+    monkeypatch.setitem(SUITES, "moe", Suite("a title", build, [(900, 200), (100, 800)]))
+    assert command.main(["--suites", "moe", "--columns", UNTUNED, "--out", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.endswith(
+        "| MxNxK | PyTorch | Untuned | Untuned, share of the roofline |\n|---|--:|--:|--:|\n"
+        "| 900x200 | 400.0 | 100.0 (4.00) | 0.90 |\n"
+        "| 100x800 | 400.0 | 100.0 (4.00) | 0.40 |\n"
+        "| geometric mean |  | 4.00 | 0.60 |\n"
+    )
+
+
+def test_a_blocks_work_counts_the_chosen_experts_alone(host):
+    weights = 2 * 3 * 32 * 64
+    assert moe.forward(Setup("cpu", most_copies=2), 1, 8, 2, 32, 64).work == (2 * weights, 2 * weights)
+
+
 def test_a_case_that_raises_is_named_and_fails_the_command(run_command, capsys):
     assert run_command([0, 100], "--columns", UNTUNED, "--peers") == 1
     printed = capsys.readouterr().out
@@ -145,6 +166,9 @@ def shrunk(suite):
     sizes = {
         gemm.linear: (8, 32, 32),
         gemm.grouped: (3, 24, 32, 32),
+        moe.forward: (5, 4, 2, 32, 64),
+        moe.forward_mxfp4: (5, 4, 2, 32, 64),
+        moe.training_step: (5, 4, 2, 32, 64),
         layers.forward: (1, 1, 3),
         layers.training_step: (1, 2, 3),
         SUITES["mhc"].build: (6, 64),

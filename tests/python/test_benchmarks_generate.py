@@ -1,16 +1,19 @@
 """The `generate` suites of `python -m benchmarks`, on small models."""
 
 import json
+from types import SimpleNamespace
 
 import pretend_gpu
 import pytest
 import torch
+from checkpoints import load
 
 import warpwright as ww
 from benchmarks import __main__ as command
-from benchmarks import generate, timing
+from benchmarks import checkpoints, generate, timing
 from benchmarks.case import OURS, PYTORCH
-from benchmarks.generate import LLAMA, QWEN, Job
+from benchmarks.generate import GPT_OSS, LLAMA, QWEN, QWEN_MOE, Job, Models
+from benchmarks.measure import relative_error
 from benchmarks.suites import JOBS
 
 SMALL = {
@@ -22,13 +25,27 @@ SMALL = {
     "head_dim": 64,
     "vocab_size": 400,
 }
+SMALL_EXPERTS = {
+    "moe_intermediate_size": 32,
+    "num_experts": 8,
+    "num_local_experts": 8,
+    "num_experts_per_tok": 2,
+}
+WHOLE_GROUPS = {"hidden_size": 128, "intermediate_size": 128, "num_key_value_heads": 2}
 
 
 @pytest.fixture
 def small_models(monkeypatch):
-    monkeypatch.setattr(generate, "MODELS", {name: sizes | SMALL for name, sizes in generate.MODELS.items()})
+    small = {
+        name: {key: SMALL_EXPERTS.get(key, size) for key, size in sizes.items()} | SMALL
+        for name, sizes in generate.MODELS.items()
+    }
+    monkeypatch.setattr(generate, "MODELS", small)
     monkeypatch.setattr(generate, "STEPS", {PYTORCH: 2, OURS: 11})
-    monkeypatch.setattr(generate, "COPY_BYTES", 4000)
+    aligned = SimpleNamespace(
+        quantize=ww.quantize, from_pretrained=lambda folder, device_map: load(folder, device_map)
+    )
+    monkeypatch.setattr(checkpoints, "ww", aligned)
 
 
 @pytest.fixture
@@ -50,6 +67,8 @@ def run_command(host, small_models, monkeypatch, tmp_path, capsys):
 @pytest.mark.parametrize("name", JOBS)
 def test_every_job_passes_its_check(name, small_models, hopper_or_host, monkeypatch):
     gpu = timing.Gpu() if hopper_or_host == "cuda" else pretend_gpu.install(monkeypatch, reading_us=10)
+    if JOBS[name][0].form:
+        generate.MODELS[JOBS[name][0].model] |= WHOLE_GROUPS
     jobs = [
         job._replace(batch=min(job.batch, 2), prompt=min(job.prompt // 100, 9), repeats=1)
         for job in JOBS[name]
@@ -75,7 +94,40 @@ def test_the_models_have_their_published_sizes(name, parameters):
     model = generate.build_model(name, "meta")
     assert model.num_parameters() == parameters
     unread = 128256 * 4096 if name == LLAMA else 0
-    assert generate.least_bytes(model, Job(name, 1))[0] == 2 * (parameters - unread)
+    assert generate.least_bytes(Models(model, None, {}), Job(name, 1))[0] == 2 * (parameters - unread)
+
+
+@pytest.mark.parametrize(
+    ("name", "layers", "parameters"), [(QWEN_MOE, 48, 30_532_122_624), (GPT_OSS, 24, 20_914_757_184)]
+)
+def test_the_mixtures_have_their_published_layers(name, layers, parameters, monkeypatch):
+    monkeypatch.setitem(generate.MODELS[name], "num_hidden_layers", layers)
+    assert generate.build_model(name, "meta").num_parameters() == parameters
+
+
+@pytest.mark.parametrize(("name", "form"), [(LLAMA, "FP8"), (LLAMA, "int4"), (GPT_OSS, "MXFP4")])
+def test_a_checkpoint_holds_the_plain_models_values(name, form, small_models, host):
+    generate.MODELS[name] |= WHOLE_GROUPS
+    plain, tokens = generate.build_model(name, "cpu"), torch.arange(6)[None]
+    loaded, stored = checkpoints.quantize_and_load(plain, form, "cpu")
+    with torch.no_grad():
+        assert relative_error(loaded(tokens).logits.float(), plain(tokens).logits.float()) < 0.02
+    for key, size in stored.items():
+        weight = plain.get_parameter(key)
+        assert size / weight.numel() == {"FP8": 1 + 4 / 128**2, "int4": 33 / 64, "MXFP4": 17 / 32}[form]
+        assert 0.01 < weight.float().std() < 0.03
+    assert len(stored) == (2 if name == GPT_OSS else 7)
+
+
+def test_the_floor_has_the_touched_experts_and_the_window(run_command):
+    generate.MODELS[GPT_OSS] |= WHOLE_GROUPS | {"sliding_window": 4}
+    status, printed, (ours,) = run_command(Job(GPT_OSS, 1, 5, form="MXFP4"))
+    assert (status, ours["touched_experts"]) == (0, 2 / 8)
+    assert "gpt-oss-20b (6 layers), MXFP4, greedy, 1 x 5" in printed
+    others = 2 * (4 * 129 * 128 + 2 + 129 * 8 + 3 * 128 + 400 * 128)
+    experts = 2 * 3 * 128 * (128 * 17 / 32 + 2)
+    cache = 4 * 2 * 128 * 2
+    assert ours["floor_us"] / 1000 == pytest.approx((others + experts + cache) / (2 * 4000))
 
 
 def test_attentions_share_is_that_of_the_added_cache(run_command, monkeypatch):
