@@ -163,7 +163,7 @@ void GemmPlan::launch(const GemmArguments& given, Workspace workspace, Stream /*
   if (workspace.bytes != workspace_bytes()) throw std::runtime_error("the workspace has the wrong size");
   if (workspace.bytes != 0) std::memset(workspace.data, 0xff, workspace.bytes);
   ++launches;
-  if (problem != last_problem || launched.empty()) launched.insert(warpwright::describe(problem));
+  if (problem != last_problem || launched.empty()) launched.insert(warpwright::describe(canonical(problem)));
   last_problem = problem;
   last_arguments = given;
   GemmArguments arguments = given;

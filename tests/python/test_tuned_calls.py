@@ -1,19 +1,25 @@
 """`warpwright tune MODEL` lists each product that the accelerated model calls."""
 
 import re
+from types import SimpleNamespace
 
 import generating
 import pytest
+import test_generate_quantized
 import torch
 import transformers
 import wrappers
+from checkpoints import FIXTURES, WRITTEN, changed, load
 from tiny_models import BF16, FAMILIES, tiny
 
 import warpwright as ww
 from warpwright._generate.families import FAMILIES as STEPS
+from warpwright._ops.narrow_experts import narrow_experts
 
 OTHERS = ["gpt2", "phi3", "olmo2", "granite", "cohere", "gpt_neox", "starcoder2"]
 SHAPES = [(1, 1), (3, 1), (1, 6), (2, 5)]
+
+quantized = test_generate_quantized.quantized  # a fixture
 
 
 @pytest.fixture
@@ -29,7 +35,8 @@ def called(host, monkeypatch):
 
         return call
 
-    for name in ("linear", "linear_backward", "matmul"):
+    dense = ("linear", "linear_backward", "matmul", "narrow_linear", "scaled_linear")
+    for name in (*dense, "moe", "grouped_linear", "narrow_experts", "grouped_outer_products"):
         monkeypatch.setattr(ww._core, name, noting(getattr(host, name)))
     return problems
 
@@ -43,8 +50,9 @@ def listed(cli, tmp_path):
         flags = ("--tokens", ",".join(map(str, tokens)), "--gpu", "a100", *flags)
         table = cli("tune", "config.json", *flags, env={"CUDA_VISIBLE_DEVICES": ""}).stdout
         rows = re.findall(r"^(\S.*?)  +(\d+x\d+x\d+ .*?)  ", table, re.MULTILINE)
-        ours_alone = re.findall(r"^skipped (.*?): .*cannot fold", table, re.MULTILINE)
-        return {shape: name for name, shape in rows} | dict.fromkeys(ours_alone, "(generate)")
+        skipped = re.findall(r"^skipped (\d+x\d+x.*?): ", table, re.MULTILINE)  # cuBLASLt has none of these
+        ours_alone = {shape: "(generate)" if " norm" in shape else "ours alone" for shape in skipped}
+        return {shape: name for name, shape in rows} | ours_alone
 
     return products
 
@@ -57,8 +65,8 @@ def small(family, **changes):
     return tiny(family, **sizes | changes)
 
 
-def run(model, training):
-    for shape in SHAPES:
+def run(model, training, shapes=SHAPES):
+    for shape in shapes:
         ids = torch.randint(64, shape)
         with torch.set_grad_enabled(training):
             logits = model(ids).logits
@@ -74,7 +82,7 @@ def test_in_inference_and_in_training(called, listed, family):
     assert called
     assert called <= products.keys()
     if family in FAMILIES:  # nothing is tuned in vain
-        assert {shape for shape, name in products.items() if "(" in name and "expert_" not in name} <= called
+        assert {shape for shape, name in products.items() if "(" in name} <= called
     run(model, training=True)
     assert called <= listed(model, "--training").keys()
 
@@ -138,7 +146,7 @@ def test_in_generate(host, listed, name, invariant):
         generate(model, (1, 1), (1, 3), (1, 6), (3, 2), (6, 1))
     called, products = host.take_launched(), listed(model, *flags, tokens=(1, 3, 6, 12))
     assert any(" norm" in shape for shape in called) != invariant
-    assert {shape for shape in called if "experts=" not in shape} <= products.keys()
+    assert called <= products.keys()
 
 
 @pytest.mark.parametrize("family", ["qwen3", "gemma2"])
@@ -162,3 +170,84 @@ def test_a_model_without_a_step_has_none_of_its_products(host, listed, changes):
     model = generating.models("cpu", "llama", **changes)[1]
     assert not generating.ran_quickly(model)
     assert [name for name in listed(model).values() if "(generate)" in name] == []
+
+
+def narrow_ones(shapes):
+    return {shape for shape in shapes if re.search(r"\*(e4m3|int4|mxfp4)", shape)}
+
+
+# In the others, a weight of one block is taken to have a tensor scale. No real one is so small.
+@pytest.mark.parametrize("name", [name for name in WRITTEN if "block" not in name])
+def test_each_format_as_its_library_writes_it(called, listed, name):
+    model = load(FIXTURES / name)
+    shapes, tokens = [(1, 1), (1, 65)], (1, 65)
+    run(model, training=False, shapes=shapes)
+    products = listed(model, tokens=tokens)
+    assert narrow_ones(called)
+    assert called <= products.keys()
+    assert narrow_ones(products) <= called
+    model.requires_grad_(False).enable_input_require_grads()
+    run(model, training=True, shapes=shapes)
+    assert called <= listed(model, "--training", tokens=tokens).keys()
+
+
+def test_an_activation_limit_and_float16(called, listed, tmp_path):
+    def as_fbgemm(config):
+        config["quantization_config"] = {"quant_method": "fbgemm_fp8"}
+
+    model = load(changed("ct-fp8-channel", tmp_path, config=as_fbgemm), dtype=torch.float16)
+    run(model, training=False, shapes=[(1, 64), (1, 65)])
+    assert {shape.split()[2] for shape in called} == {"fp16", "fp16*e4m3", "e4m3->fp16"}
+    assert called <= listed(model, "--dtype", "fp16", tokens=(64, 65)).keys()
+
+
+@pytest.mark.parametrize(
+    ("form", "family", "changes", "invariant"),
+    [
+        ("fp8-block", "qwen3_moe", {"hidden_size": 256, "moe_intermediate_size": 128}, False),
+        ("ct-fp8-channel", "gemma3_text", {}, False),
+        ("ct-fp8-channel", "mixtral", {}, True),
+        ("ct-fp8-tensor", "mixtral", {}, False),
+        ("ct-fp8-weight-only", "qwen2", {}, False),
+        ("ct-int4", "qwen2_moe", {}, False),
+        ("ct-int4", "qwen3", {"hidden_size": 1056, "intermediate_size": 32}, False),  # folds its norms
+        ("gptq-order", "qwen3", {"hidden_size": 1056, "intermediate_size": 32}, False),  # cannot
+        ("mxfp4", "gpt_oss", {}, False),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_quantized_in_generate_and_in_the_plain_loop(
+    host, listed, quantized, form, family, changes, invariant
+):
+    dtype = BF16 if form == "mxfp4" else torch.float16  # that of the scales too
+    model = quantized(form, family, dtype=dtype, **changes)[1]
+    host.take_launched()
+    with ww.options(batch_invariant=invariant):
+        generate(model, (1, 1), (1, 3), (1, 128))
+        run(model, training=False, shapes=[(1, 3), (1, 128)])
+    flags = ["--dtype", "fp16"] * (dtype != BF16) + ["--batch-invariant"] * invariant
+    called = host.take_launched()
+    assert narrow_ones(called)
+    assert called <= listed(model, *flags, tokens=(1, 3, 128)).keys()
+
+
+@pytest.mark.parametrize("experts", [0, 2])
+def test_the_slabs_of_a_large_narrow_weights_gradient(called, listed, experts):
+    """Past 2^25 weights, they are widened in three runs of rows."""
+    n, k = 8320 if experts else 16768, 4096
+    sizes = {"hidden_size": n, "intermediate_size": k, "num_hidden_layers": 1}
+    config = generating.tiny_config("mixtral" if experts else "llama", num_local_experts=experts, **sizes)
+    config.quantization_config = {"quant_method": "gptq", "bits": 4}
+    rows = (experts, n) if experts else (n,)
+    weight = ww.pack(torch.zeros(*rows, k // 2, dtype=torch.uint8), torch.ones(*rows, k // 128).half())
+    x = torch.ones(max(experts, 1), k, dtype=BF16, requires_grad=True)
+    if experts:
+        ends = torch.tensor([1, 2], dtype=torch.int32)
+        y = narrow_experts.call(x, weight.data, None, ends, weight.packing, n, "auto")
+    else:
+        y = ww.linear(x, weight)
+    called.clear()
+    y.backward(torch.ones_like(y))
+    assert len(called) == (2 if experts else 3)
+    assert called <= listed(SimpleNamespace(config=config), "--training", tokens=(1,)).keys()

@@ -125,7 +125,9 @@ void Collector::begin(const std::string& source) {
 
 void Collector::add(WorkItem item, std::int64_t line) {
   apply_options(options_, item.problem);
-  for (AcceleratedCall& call : item.accelerated) apply_options(options_, call.problem);
+  for (AcceleratedCall& call : item.accelerated) {
+    if (!call.is_final) apply_options(options_, call.problem);
+  }
   merge(std::move(item), line);
 }
 
@@ -160,7 +162,8 @@ void Collector::merge(WorkItem item, std::int64_t line) {
   }
   found_any_ = true;
   std::vector<AcceleratedCall> calls = std::exchange(item.accelerated, {});
-  if (!can_be_fused(problem)) calls.clear();
+  if (!can_be_fused(problem))
+    std::erase_if(calls, [](const AcceleratedCall& call) { return !call.is_final; });
   if (WorkItem* merged = find(problem)) {
     add_count(merged->count, item.count);
     merge_name(merged->name, item.name);

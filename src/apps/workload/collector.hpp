@@ -13,7 +13,8 @@ std::size_t hash_of(const GemmProblem& problem);
 
 // The gradients of a forward (`nt`) product with respect to its input and to its weight.
 GemmProblem input_gradient(const GemmProblem& forward);
-// No problem has a jagged K, so an even batch stands in for experts: as many as keep the rows' total nearest.
+// An even batch, which cuBLASLt takes too, stands in for experts:
+// as many as keep the rows' total nearest.
 GemmProblem weight_gradient(GemmProblem forward);
 
 class Collector {

@@ -44,6 +44,19 @@ std::int64_t Linear::n(std::int64_t tp) const {
   return total;
 }
 
+std::vector<std::int64_t> Linear::module_widths(std::int64_t tp) const {
+  if (!separate) return {n(tp)};
+  std::vector<std::int64_t> widths;
+  widths.reserve(outputs.size());
+  for (const Extent& output : outputs) widths.push_back(output.size(tp));
+  return widths;
+}
+
+Activation Linear::gating() const {
+  if (swiglu) return Activation::swiglu;
+  return outputs.size() == 2 && activation == Activation::gelu_tanh ? Activation::geglu : Activation::none;
+}
+
 std::int64_t Layer::experts_of_rank(std::int64_t ep) const {
   if (ep > 0 && experts % ep == 0) return experts / ep;
   throw std::invalid_argument(
@@ -78,6 +91,10 @@ std::int64_t Model::active_weights() const {
   for (const Layer& layer : layers) total += layer.active_weights();
   for (const Linear& linear : outer_linears) total += linear.weights();
   return total;
+}
+
+DType Model::activation_type(const ShapeOptions& options) const {
+  return options.dtype.value_or(has_narrow_weights ? DType::bf16 : dtype);
 }
 
 }  // namespace warpwright

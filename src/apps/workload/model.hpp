@@ -36,6 +36,15 @@ struct Quantization {
   Scaling scaling = Scaling::tensor;
 };
 
+// A weight that `warpwright.from_pretrained` keeps in 4 or 8 bits.
+struct NarrowWeight {
+  Packing packing;                    // e4m3 if it has no format. A group of 0 or -1 is a whole row
+  Scaling scaling = Scaling::tensor;  // of e4m3
+  bool casts = false;                 // many rows of activations are cast to e4m3
+  bool clamps = false;                // before that, which the decode step avoids by not casting
+  bool reorders = false;              // the activations' columns
+};
+
 // y = x W^T + bias, with W of n x k. Weights that read one input (q, k and v; gate and up) are one Linear.
 struct Linear {
   enum class Role : std::uint8_t { attention, mlp, router, expert, mixing, embedding, head };
@@ -51,12 +60,17 @@ struct Linear {
   Activation activation = Activation::none;  // of the first of `outputs`, if a kernel has it
   std::optional<Quantization> quantization;  // unset where the product runs in the model's 16-bit type
   double stored_bits = 16;  // of one weight in the checkpoint, with its share of scales and zeros
+  std::optional<NarrowWeight> narrow;
 
   [[nodiscard]] std::int64_t n(std::int64_t tp = 1) const;
   [[nodiscard]] std::int64_t k(std::int64_t tp = 1) const { return input.size(tp); }
   [[nodiscard]] std::int64_t batch(std::int64_t tp = 1) const { return groups.size(tp); }
   // Without the bias. For Role::expert, those of one expert.
   [[nodiscard]] std::int64_t weights(std::int64_t tp = 1) const { return batch(tp) * n(tp) * k(tp); }
+  // The n of each module that holds a part of it.
+  [[nodiscard]] std::vector<std::int64_t> module_widths(std::int64_t tp) const;
+  // What joins a gate and an up projection, if a kernel has it.
+  [[nodiscard]] Activation gating() const;
 };
 
 // How a layer mixes tokens.
@@ -116,12 +130,15 @@ struct Model {
   std::vector<std::string> warnings;      // what was assumed or not understood; the caller shows them
   int kv_cache_bits = 16;                 // fewer where the checkpoint says so
   bool uncertain = false;  // the structure was guessed, or a part is left out; a warning says which
+  bool has_narrow_weights = false;
 
   [[nodiscard]] std::int64_t parameters() const;
   // Less the routed experts that a token does not use. The embedding table counts.
   [[nodiscard]] std::int64_t active_parameters() const;
   // The weights that one token is multiplied by, the head's among them.
   [[nodiscard]] std::int64_t active_weights() const;
+  // When it runs. `from_pretrained` gives a model with narrow weights bf16, whatever its config says.
+  [[nodiscard]] DType activation_type(const ShapeOptions& options) const;
 };
 
 // `source` is a built-in name, a Hugging Face config file or a folder that holds config.json.

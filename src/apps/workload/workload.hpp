@@ -24,10 +24,11 @@ struct ShapeOptions {
   bool batch_invariant = false;                        // a model's calls are those made under that option
 };
 
-// A product as `warpwright.accelerate` or `grouped_linear` asks for it.
+// A product as an accelerated model or `grouped_linear` asks for it.
 struct AcceleratedCall {
   std::string name;
   GemmProblem problem;
+  bool is_final = false;  // its types heed the options already, and do not follow those of its item
 };
 
 struct WorkItem {

@@ -59,6 +59,28 @@ TEST(ModelProducts, IncludeTheStepOfAMixture) {
                                      "router (generate): 1x32x2880 nt bf16 constant-B bias"}));
 }
 
+TEST(ModelProducts, SayHowABlockOfExpertsIsCalled) {
+  EXPECT_THAT(
+      calls_of(load_workload({"gpt-oss-20b"}, {.tokens = {512}, .training = true, .ep = 2})),
+      testing::IsSupersetOf({"expert_gate_up (as called): 2048x5760x2880 nn bf16 experts=16 bias",
+                             "expert_gate_up wgrad (as called): 16x2880x5760x2048 tn bf16 grouped-K"}));
+  EXPECT_THAT(calls_of(load_workload({"mixtral-8x7b"}, {.tokens = {1}, .tp = 2})),
+              Contains("expert_down (as called): 2x4096x7168 nt bf16 experts=8 constant-B"));
+}
+
+TEST(ModelProducts, AreNarrowOnlyWhereTheKernelsReadTheWeight) {
+  const auto calls = [](const std::string& members) {
+    return calls_of(read(config("llama", R"("quantization_config":{)" + members + "}")));
+  };
+  EXPECT_THAT(calls(R"("quant_method":"gptq","bits":4,"group_size":-1)"),
+              Contains(HasSubstr("bf16*int4/128/fp16")));
+  for (const char* members :
+       {R"("quant_method":"gptq","bits":8)", R"("quant_method":"gptq","bits":4,"group_size":16)",
+        R"("quant_method":"awq","bits":4,"version":"GEMV")", R"("quant_method":"mxfp4")",
+        R"("quant_method":"fp8","fmt":"e5m2")"})
+    EXPECT_THAT(calls(members), testing::Not(Contains(HasSubstr("*")))) << members;
+}
+
 TEST(ModelProducts, AreOneRanksShare) {
   EXPECT_THAT(at(1, "llama-3.1-70b", {.tp = 8}),
               ElementsAre("80 of 1x1280x8192 nt bf16", "80 of 1x8192x1024 nt bf16",

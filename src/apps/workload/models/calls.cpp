@@ -16,13 +16,7 @@ namespace {
 class CallList {
  public:
   CallList(const Linear& linear, const GemmProblem& plain, std::int64_t tp)
-      : name_(linear.name), plain_(plain) {
-    if (linear.separate) {
-      for (const Extent& output : linear.outputs) widths_.push_back(output.size(tp));
-    } else {
-      widths_.push_back(plain.n);
-    }
-  }
+      : name_(linear.name), plain_(plain), widths_(linear.module_widths(tp)) {}
 
   [[nodiscard]] bool can_join() const { return widths_.size() > 1 && widths_.size() <= plain_.parts.size(); }
 

@@ -57,11 +57,16 @@ class FormatPlan {
     for (const auto& [linear, format] : formats_) {
       linear->quantization = format.product;
       linear->stored_bits = format.bits.value_or(16);
+      const bool is_mxfp4 = format.narrow && format.narrow->packing.format == PackedFormat::mxfp4;
+      if (!is_mxfp4 || (model_.family == "gpt_oss" && linear->role == Linear::Role::expert))
+        linear->narrow = format.narrow;
+      model_.has_narrow_weights |= linear->narrow.has_value();
       if (format.product) continue;
       warnings.insert(fmt::format(
-          "the quantization {} is {}; its {} taken as {}", excerpt(format.name),
+          "the quantization {} is {}; its {} taken as {}{}", excerpt(format.name),
           format.bits ? "not one of 8-bit weights and activations that Hopper multiplies" : "not understood",
-          format.bits ? "products are" : "weights and products are", name(model_.dtype)));
+          format.bits ? "products are" : "weights and products are", name(model_.dtype),
+          linear->narrow ? ", and `tune` adds those that from_pretrained runs" : ""));
     }
     model_.warnings.insert(model_.warnings.end(), warnings.begin(), warnings.end());
     if (unmatched_ == 0) return;
@@ -92,7 +97,7 @@ std::map<std::string, Settings> objects_with(const Settings& settings, const std
 }
 
 // In compressed-tensors a path overrules a regular expression, and that a class of modules.
-void assign_groups(const std::map<std::string, Settings>& groups, FormatPlan& plan) {
+void assign_groups(const std::map<std::string, Settings>& groups, DType model_type, FormatPlan& plan) {
   enum class Target : std::uint8_t { every_linear, experts, regex, path };
   const auto kind_of = [](const std::string& target) {
     if (target.starts_with("re:")) return Target::regex;
@@ -103,7 +108,7 @@ void assign_groups(const std::map<std::string, Settings>& groups, FormatPlan& pl
   for (const Target turn : {Target::every_linear, Target::experts, Target::regex, Target::path}) {
     for (const auto& [name, members] : groups) {
       const Config group(members, parse_settings("targets=Linear"));
-      const WeightFormat format = group_format(group);
+      const WeightFormat format = group_format(group, model_type);
       for (const std::string& target : group.list("targets")) {
         if (kind_of(target) != turn) continue;
         if (turn < Target::regex) {
@@ -173,7 +178,7 @@ void apply_quantization(const Settings& settings, Model& model) {
       plan.assign(target, named_format(own.text("quant_algo"), own));
     }
   } else if (!groups.empty() && !named.bits) {
-    assign_groups(groups, plan);
+    assign_groups(groups, model.dtype, plan);
   } else if (!only_cache) {
     plan.assign_all(named);
     if (config.flag("lm_head")) plan.assign("lm_head", named);

@@ -50,15 +50,30 @@ std::optional<double> bits_in_storage(const std::string& method, const Config& m
   return with_scales(bits, 16 + bits, group(128));
 }
 
+// GPTQ's and AWQ's tools write fp16 scales.
+std::optional<NarrowWeight> narrow_weight(const std::string& method, const Config& members,
+                                          const std::optional<Quantization>& product) {
+  if (product && product->dtype == DType::e4m3 && method != "fp8_block_scales")
+    return NarrowWeight{.scaling = product->scaling, .casts = true, .clamps = method == "fbgemm_fp8"};
+  if (method == "mxfp4") return NarrowWeight{.packing = {PackedFormat::mxfp4, 32}};
+  const std::string version = method == "awq" ? lower_case(members.text("version")) : "";
+  if ((method != "gptq" && method != "awq") || members.size_or("bits", 0) != 4 ||
+      (!version.empty() && version != "gemm"))
+    return std::nullopt;
+  return NarrowWeight{
+      .packing = {PackedFormat::int4, members.integer("group_size").value_or(128), DType::fp16},
+      .reorders = members.text("desc_act") == "true"};
+}
+
 }  // namespace
 
 WeightFormat named_format(const std::string& method, const Config& members) {
   const std::string name = lower_case(method);
   const auto product = eight_bit_product(name, members);
-  return {name, product ? 8 : bits_in_storage(name, members), product};
+  return {name, product ? 8 : bits_in_storage(name, members), product, narrow_weight(name, members, product)};
 }
 
-WeightFormat group_format(const Config& group) {
+WeightFormat group_format(const Config& group, DType model_type) {
   const std::int64_t bits = group.size("weights.num_bits");
   const std::int64_t activation_bits = group.size_or("input_activations.num_bits", 16);
   const bool is_integer = group.text("weights.type") == "int";
@@ -68,13 +83,21 @@ WeightFormat group_format(const Config& group) {
   const double scale_bits = !is_integer ? 8 : 16 + (group.flag("weights.symmetric", true) ? 0 : bits);
   WeightFormat format{fmt::format("{} w{}a{}", is_integer ? "int" : "float", bits, activation_bits),
                       with_scales(static_cast<double>(bits), scale_bits, width)};
-  if (bits != 8 || activation_bits != 8 || width > 0 || strategy == "group" ||
-      !has_hopper_blocks(group, "weights.block_structure"))
+  if (is_integer && bits == 4 && activation_bits == 16) {
+    const std::string order = group.text("weights.actorder");
+    format.narrow = {.packing = {PackedFormat::int4, strategy == "channel" ? 0 : width, model_type},
+                     .reorders = order == "true" || order == "group" || order == "dynamic"};
+  }
+  if (bits != 8 || width > 0 || strategy == "group" || !has_hopper_blocks(group, "weights.block_structure"))
     return format;
-  format.product = {is_integer ? DType::int8 : DType::e4m3, Scaling::tensor};
-  if (strategy == "channel" || group.text("input_activations.strategy") == "token")
+  const Scaling of_weights = strategy == "block"     ? Scaling::block
+                             : strategy == "channel" ? Scaling::row
+                                                     : Scaling::tensor;
+  if (!is_integer) format.narrow = {.scaling = of_weights, .casts = activation_bits == 8};
+  if (activation_bits != 8) return format;
+  format.product = {is_integer ? DType::int8 : DType::e4m3, of_weights};
+  if (of_weights == Scaling::tensor && group.text("input_activations.strategy") == "token")
     format.product->scaling = Scaling::row;
-  if (strategy == "block") format.product->scaling = Scaling::block;
   return format;
 }
 

@@ -1,0 +1,15 @@
+// The products that `warpwright.moe` asks for in an accelerated model. `test_tuned_calls.py` compares them
+// with a running one.
+#pragma once
+
+#include <vector>
+
+#include "apps/workload/model.hpp"
+
+namespace warpwright {
+
+// Those of `linear`, which is one of the two weights of the layer's experts. None if `moe` has no such block.
+std::vector<AcceleratedCall> expert_calls(const Model& model, const Layer& layer, const Linear& linear,
+                                          std::int64_t tokens, const ShapeOptions& options);
+
+}  // namespace warpwright

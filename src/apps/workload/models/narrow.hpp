@@ -1,0 +1,29 @@
+// The products of weights that `warpwright.from_pretrained` keeps in 4 or 8 bits.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "apps/workload/model.hpp"
+#include "warpwright/moe.hpp"
+
+namespace warpwright {
+
+// For the input's gradient, the package widens about this many weights at a time.
+constexpr std::int64_t kMostWidenedWeights = std::int64_t{1} << 25;
+
+// Of a weight whose rows are `depth` long. Nothing if the kernels do not read it.
+std::optional<ExpertFormat> served_format(const NarrowWeight& weight, std::int64_t depth);
+
+// `wide` with its weight in that format. Many rows are cast to FP8 too, if they may be.
+GemmProblem narrow_product(GemmProblem wide, const ExpertFormat& format, bool may_cast);
+
+// The products that add up to the input's gradient, with `height` rows of the weight widened for each.
+std::vector<GemmProblem> slab_gradients(const GemmProblem& wide, std::int64_t height);
+
+// What each module of a narrow linear calls: nothing is fused outside `generate`.
+std::vector<AcceleratedCall> narrow_calls(const Linear& linear, const NarrowWeight& weight,
+                                          const GemmProblem& wide, const ShapeOptions& options);
+
+}  // namespace warpwright
