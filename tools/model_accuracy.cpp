@@ -1,6 +1,6 @@
 // Scores the Hopper cost model and the classic one on recorded sweeps. With --fit, the constants are first
-// fitted to the first sweep, and printed. A sweep of 8-bit or grouped products moves only the constants of
-// those.
+// fitted to the first sweep, and printed. A sweep of 8-bit or grouped products, or of narrow weights, moves
+// only the constants of those.
 #include <fmt/format.h>
 
 #include <chrono>
@@ -35,7 +35,12 @@ cost_model::Predictor classic_predictor(const std::string& gpu_name, double rate
 
 bool is_dense(const std::vector<cost_model::Sample>& samples) {
   const GemmProblem& first = samples.at(0).task.problem;
-  return !is_scaled(first) && first.experts == 0;
+  return !is_scaled(first) && !is_widened(first) && first.experts == 0;
+}
+
+std::size_t fixed_constants(const std::vector<cost_model::Sample>& samples) {
+  if (is_widened(samples.at(0).task.problem)) return cost_model::kUnwidenedConstants;
+  return is_dense(samples) ? 0 : cost_model::kDenseConstants;
 }
 
 void score(const std::string& file, const std::vector<cost_model::Sample>& samples, const Peaks& peaks) {
@@ -69,8 +74,7 @@ void run(std::vector<std::string> arguments) {
     const std::vector<cost_model::Sample> samples = cost_model::read_sweep(file);
     Peaks peaks = usual_peaks(datasheet(samples.at(0).task.device.name));
     if (std::exchange(fit, false)) {
-      constants =
-          cost_model::fit_constants(samples, peaks, is_dense(samples) ? 0 : cost_model::kDenseConstants);
+      constants = cost_model::fit_constants(samples, peaks, fixed_constants(samples));
       for (const auto& [name, member] : cost_model::kConstantNames)
         fmt::print("{} = {:.3g}\n", name, constants.*member);
     }

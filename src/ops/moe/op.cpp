@@ -19,18 +19,7 @@ std::vector<MoeProblem> Op::shipped_problems() {
   return {{1, 128, 8, 64, 32},
           {.tokens = 333, .experts = 5, .top = 3, .hidden = 72, .inner = 40, .int64_choices = true},
           {7, 32, 4, 128, 64, DType::bf16, Activation::clamped_swiglu, kGptOss, kGptOss, true},
-          {9,
-           200,
-           11,
-           64,
-           24,
-           DType::fp16,
-           Activation::geglu,
-           {.transposed = true},
-           {},
-           false,
-           true,
-           DType::fp16}};
+          {9, 200, 11, 64, 24, DType::fp16, Activation::geglu, {}, {}, true, true, DType::fp16}};
 }
 
 std::vector<MoeProblem> Op::benchmark_problems() { return {{1, 16, 8, 2048, 768}, {16, 32, 8, 2048, 768}}; }

@@ -32,7 +32,7 @@ TEST(Problem, ScalesAndExpertsAreRefusedWhereTheyMeanNothing) {
   EXPECT_THAT(validating({.dtype = DType::e4m3, .out_dtype = DType::e4m3}), RefusesWith("output, not e4m3"));
   EXPECT_THAT(validating({.dtype = DType::e4m3, .scaling = Scaling::block, .fast_accumulation = true}),
               RefusesWith("tensor or row scales"));
-  EXPECT_THAT(validating({.bias = true, .experts = 4}), RefusesWith("no bias"));
+  EXPECT_THAT(validating({.addend = true, .experts = 4}), RefusesWith("no addend"));
   EXPECT_THAT(validating({.experts = -1}), RefusesWith("experts is -1"));
 }
 
