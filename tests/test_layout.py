@@ -72,7 +72,7 @@ def test_the_rules_forbid(user, used):
 
 
 def test_timing_and_tuning_name_no_operation():
-    name = re.compile(f"({'|'.join(OPERATIONS)})(?!al)", re.IGNORECASE)  # "normal" is no norm
+    name = re.compile(f"({'|'.join(OPERATIONS)})(?!al|age)", re.IGNORECASE)  # as in "normal" and "package"
     lines = [line for file in sources("src/measure", "src/tune") for line in file.read_text().splitlines()]
     assert list(filter(name.search, lines)) == []
 

@@ -11,9 +11,6 @@ namespace nb = nanobind;
 namespace warpwright::python {
 namespace {
 
-// Up to here a product waits for its weights, and widening them spares the launch that would cast A.
-constexpr std::int64_t kMostWidenedRows = 64;
-
 struct ProductHash {
   std::size_t operator()(const GemmProblem& problem) const {
     return hash_sizes({problem.m, problem.n, problem.k});
@@ -116,7 +113,7 @@ void Program::linear(nb::handle x, const std::vector<WeightFields>& weights, con
     problem.b_dtype = DType::e4m3;
     problem.scaling = parse_scaling(scaling);
   }
-  const bool casts = may_cast && problem.m > kMostWidenedRows && !options_.batch_invariant;
+  const bool casts = may_cast && problem.m > kMostUncastRows && !options_.batch_invariant;
   if (casts) {
     problem.out_dtype = std::exchange(problem.dtype, DType::e4m3);
     if (problem.scaling == Scaling::tensor) problem.scaling = Scaling::row;  // no row depends on another

@@ -111,7 +111,9 @@ def test_the_choices_of_other_ranks_add_nothing(hopper_or_host, randn):
 
 @pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss"])
 def test_the_routers_logits_are_ours_and_reach_the_auxiliary_loss(hopper_or_host, randn, launches, family):
-    plain, fast = pair(family, hopper_or_host, router_aux_loss_coef=1.0)
+    # With two experts, the gradient of a router's bias is one number, which may be near 0 by chance.
+    six = {"num_local_experts" if family == "gpt_oss" else "num_experts": 6, "num_experts_per_tok": 6}
+    plain, fast = pair(family, hopper_or_host, router_aux_loss_coef=1.0, **six)
     mlp, before = fast.model.layers[0].mlp, launches()
     (mlp.router if family == "gpt_oss" else mlp.gate)(randn(4, 32))
     assert launches() == before + 1

@@ -9,7 +9,6 @@
 #include "apps/workload/models/generate_calls.hpp"
 #include "apps/workload/models/narrow.hpp"
 #include "ops/moe/problem.hpp"
-#include "ops/packing.hpp"
 
 namespace warpwright {
 namespace {
@@ -65,9 +64,7 @@ std::vector<AcceleratedCall> training_calls(const Linear& linear, GemmProblem fo
     calls.push_back({linear.name + step + " (as called)", problem});
   };
   if (linear.narrow) {
-    const std::int64_t strips = kMostWidenedWeights / (forward.experts * forward.k * kStripRows);
-    for (const GemmProblem& slab : slab_gradients(forward, std::max<std::int64_t>(strips, 1) * kStripRows))
-      add(" dgrad", slab);
+    for (const GemmProblem& slab : slab_gradients(forward)) add(" dgrad", slab);
     return calls;
   }
   GemmProblem of_input = input_gradient(forward);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "apps/workload/collector.hpp"
+#include "ops/gemm/problem.hpp"
 #include "ops/packing.hpp"
 
 namespace warpwright {
@@ -22,7 +23,6 @@ std::optional<ExpertFormat> served_format(const NarrowWeight& weight, std::int64
 }
 
 GemmProblem narrow_product(GemmProblem wide, const ExpertFormat& format, bool may_cast) {
-  constexpr std::int64_t kMostUncastRows = 64;
   wide.packing = format.packing;
   if (!format.fp8) return wide;
   wide.b_dtype = DType::e4m3;
@@ -34,7 +34,14 @@ GemmProblem narrow_product(GemmProblem wide, const ExpertFormat& format, bool ma
   return wide;
 }
 
-std::vector<GemmProblem> slab_gradients(const GemmProblem& wide, std::int64_t height) {
+std::vector<GemmProblem> slab_gradients(const GemmProblem& wide) {
+  // As `slab_rows` in the Python package cuts them.
+  constexpr std::int64_t kMostWeights = std::int64_t{1} << 25;
+  const std::int64_t room = wide.experts > 0 ? 2 * wide.m * wide.k : 0;
+  const std::int64_t count =
+      ceil_div(std::max<std::int64_t>(wide.experts, 1) * wide.n * wide.k, std::max(kMostWeights, room));
+  const std::int64_t step = wide.n >= count * kScaleBlock ? kScaleBlock : kStripRows;
+  const std::int64_t height = ceil_div(wide.n, count * step) * step;
   std::vector<GemmProblem> slabs;
   // The first, the second and the last stand for all.
   for (const std::int64_t start : {std::int64_t{0}, height, (wide.n - 1) / height * height}) {
@@ -59,8 +66,7 @@ std::vector<AcceleratedCall> narrow_calls(const Linear& linear, const NarrowWeig
                      .problem = narrow_product(module, *format, weight.casts && !options.batch_invariant),
                      .is_final = true});
     if (!options.training) continue;
-    const std::int64_t slabs = ceil_div(width * wide.k, kMostWidenedWeights);
-    for (const GemmProblem& slab : slab_gradients(module, 128 * ceil_div(width, 128 * slabs)))
+    for (const GemmProblem& slab : slab_gradients(module))
       calls.push_back({.name = linear.name + " dgrad (as called)", .problem = slab, .is_final = true});
   }
   return calls;

@@ -10,17 +10,14 @@
 
 namespace warpwright {
 
-// For the input's gradient, the package widens about this many weights at a time.
-constexpr std::int64_t kMostWidenedWeights = std::int64_t{1} << 25;
-
 // Of a weight whose rows are `depth` long. Nothing if the kernels do not read it.
 std::optional<ExpertFormat> served_format(const NarrowWeight& weight, std::int64_t depth);
 
 // `wide` with its weight in that format. Many rows are cast to FP8 too, if they may be.
 GemmProblem narrow_product(GemmProblem wide, const ExpertFormat& format, bool may_cast);
 
-// The products that add up to the input's gradient, with `height` rows of the weight widened for each.
-std::vector<GemmProblem> slab_gradients(const GemmProblem& wide, std::int64_t height);
+// The products that add up to the input's gradient, with a slab of the weight widened for each.
+std::vector<GemmProblem> slab_gradients(const GemmProblem& wide);
 
 // What each module of a narrow linear calls: nothing is fused outside `generate`.
 std::vector<AcceleratedCall> narrow_calls(const Linear& linear, const NarrowWeight& weight,

@@ -50,11 +50,11 @@ struct Constants {
   double table_us = 0.722;         // reading the experts' totals, before the first load
 
   // For each fragment of narrow weights, where they and not the tensor cores set the pace.
-  double packed_clocks = 23;
-  double fp8_clocks = 45;
-  double column_clocks = 0.24;     // more, for each column of the tile
-  double lone_clocks = 14;         // more, over the square of the consumers on an SM
-  double widening_start_us = 1.0;  // the first and last batches, which nothing overlaps
+  double packed_clocks = 19.8;
+  double fp8_clocks = 36.5;
+  double column_clocks = 0.29;       // more, for each column of the tile
+  double lone_clocks = 20.7;         // more, over the square of the consumers on an SM
+  double widening_start_us = 0.681;  // the first and last batches, which nothing overlaps
 };
 
 constexpr std::size_t kDenseConstants = 24;  // the first so many describe 16-bit products without experts

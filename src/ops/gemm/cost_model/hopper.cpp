@@ -95,7 +95,7 @@ class Estimator {
     const double mmas = g_.blocks * g_.sharers * g_.slabs * 4.0;
     p_.tensor_us = busiest_steps * mmas * t_.cols / 2 / setting_.mhz * type_cost() * busy_share();
     if (setting_.operands.widened())
-      p_.tensor_us = std::max(p_.tensor_us, busiest_steps * mmas * widening_clocks() / c_.light_clock_mhz);
+      p_.tensor_us = std::max(p_.tensor_us, busiest_steps * mmas * widening_clocks() / setting_.mhz);
     p_.fill = setting_.work / (steps * mmas * t_.cols / 2 * kFlopPerClock * sms);
     const int row_bytes =
         setting_.operands.widened() ? 128 * bits(setting_.operands.b.element) : 2048 * g_.splits;

@@ -6,6 +6,7 @@
 #include "base/types.hpp"
 #include "ops/gemm/sm90/candidates.hpp"
 #include "ops/gemm/sm90/fit.hpp"
+#include "ops/gemm/sm90/grid.hpp"
 
 namespace warpwright::gemm {
 namespace {
@@ -67,8 +68,11 @@ constexpr Tiling widening(int weight_rows, int tokens, int consumers, int consum
   return tiling;
 }
 
-constexpr Tiling swapped(Tiling tiling) {
-  tiling.swapped = true;
+// For narrow weights and many tokens.
+constexpr Tiling broad(int weight_rows, int tokens, int cluster_k = 1) {
+  Tiling tiling = widening(weight_rows, tokens, weight_rows == 192 ? 3 : 2, 1, cluster_k);
+  tiling.store = staged;
+  tiling.staging = cluster_k > 1 ? 0 : 2;
   return tiling;
 }
 
@@ -122,22 +126,24 @@ constexpr Tiling kExperts[]{
 constexpr Tiling kChainedExperts[]{short_tile(16, 64), short_tile(16, 128), pingpong(64, 128, 1, 1)};
 constexpr Tiling kGroupedK[]{pingpong(128, 128, 1, 2), kWide};
 constexpr Tiling kWidened[]{
-    widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2), widening(64, 16, 4, 4), widening(64, 16, 4, 4, 2),
-    widening(128, 16, 4, 2), widening(64, 32, 2, 2), widening(64, 32, 2, 2, 2), widening(128, 32, 2, 1),
-    widening(64, 64, 2, 2), widening(64, 64, 2, 2, 2), swapped(cooperative(128, 64, 1, 1)),
-    swapped(cooperative(128, 128, 1, 1)), swapped(one_wave(128, 128, 1, 1, 2)),
-    swapped(cooperative(128, 192, 1, 2)), swapped(cooperative(256, 128, 1, 2))};
+    widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2), widening(192, 8, 3, 1, 2), widening(192, 8, 3, 1, 4),
+    widening(64, 16, 4, 4), widening(64, 16, 4, 4, 2), widening(128, 16, 4, 2),
+    widening(64, 32, 2, 2), widening(64, 32, 2, 2, 2), widening(192, 32, 3, 1), widening(192, 32, 3, 1, 2),
+    widening(192, 32, 3, 1, 4), widening(64, 64, 2, 2), widening(64, 64, 2, 2, 2), widening(192, 64, 3, 1),
+    broad(192, 64, 2), broad(192, 64, 4), broad(256, 64), broad(128, 96), broad(128, 96, 2), broad(192, 96), broad(128, 128),
+    broad(128, 128, 2), broad(192, 128), broad(192, 128, 2), broad(256, 128), broad(128, 176)};
 constexpr Tiling kWidenedGated[]{
-    widening(128, 8, 4, 4), widening(128, 16, 2, 2), widening(128, 32, 2, 2), widening(128, 64, 2, 2),
-    swapped(cooperative(256, 128, 1, 2))};
-constexpr Tiling kWidenedNormed[]{widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2)};
-constexpr Tiling kWidenedNormedGated[]{widening(128, 8, 4, 4)};
+    widening(128, 8, 2, 2), widening(128, 16, 4, 4), widening(256, 16, 4, 2), widening(128, 32, 2, 2),
+    widening(128, 64, 2, 2), broad(256, 64), broad(256, 96), broad(256, 128)};
+constexpr Tiling kWidenedNormed[]{
+    widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2), widening(192, 8, 3, 1, 2), widening(192, 8, 3, 1, 4)};
+constexpr Tiling kWidenedNormedGated[]{widening(128, 8, 4, 4), widening(256, 8, 4, 2)};
 constexpr Tiling kWidenedExperts[]{
-    widening(64, 8, 4, 4), widening(128, 16, 4, 2), widening(192, 32, 3, 1), widening(192, 64, 3, 1),
-    swapped(cooperative(256, 128, 1, 1))};
+    widening(64, 8, 4, 4), widening(256, 8, 4, 2), widening(128, 16, 4, 2), widening(192, 32, 3, 1), broad(192, 64),
+    broad(192, 128), broad(128, 176)};
 constexpr Tiling kWidenedGatedExperts[]{
-    widening(128, 8, 4, 4), widening(128, 16, 2, 2), widening(256, 32, 2, 1), swapped(cooperative(256, 64, 1, 1)),
-    swapped(cooperative(256, 128, 1, 1))};
+    widening(128, 8, 2, 2), widening(128, 8, 4, 4), widening(256, 16, 4, 2), widening(128, 32, 2, 2), broad(256, 64),
+    broad(256, 128)};
 constexpr Tiling kPromotedExperts[]{
     short_tile(16, 64), pingpong(64, 128, 1, 2), cooperative(128, 128, 1, 2), cooperative(128, 192, 1, 1)};
 // clang-format on
@@ -165,6 +171,14 @@ std::vector<GemmProblem> widened_problems() {
   return problems;
 }
 
+// A swapped tile divides K although its clusters do not all fit the GPU at once.
+bool splits_in_vain(const Tiling& tiling, const Task& task) {
+  const GemmProblem& problem = task.problem;
+  const i64 tiles =
+      problem.batch * ceil_div<i64>(problem.m, tiling.cols) * ceil_div<i64>(problem.n, tiling.rows);
+  return tiling.cluster_k > 1 && tiles > usual_cluster_capacity(task.usable_sms(), tiling.cluster_k);
+}
+
 }  // namespace
 
 std::vector<Tiling> precompiled_tilings(const Operands& operands) {
@@ -181,6 +195,12 @@ std::vector<Tiling> precompiled_tilings(const Operands& operands) {
     } else {
       add(gated ? Shapes(kWidenedGated) : kWidened);
     }
+    // The formats share these lists, and FP8 takes more room.
+    std::erase_if(tilings, [&](const Tiling& tiling) {
+      const KernelSpec spec{tiling, operands};
+      return tiling.stages < 3 ||
+             loop_registers(spec, geometry_of(spec)) > most_loop_registers(tiling, operands);
+    });
   } else if (operands.expert_slots > 0 && operands.a_major_m) {
     add(kGroupedK);
   } else if (operands.expert_slots > 0 && operands.constant_b) {
@@ -262,6 +282,7 @@ std::vector<GemmConfig> precompiled_configs(const Task& task, Range range) {
     const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
     const bool rereads = tile_m < task.problem.m && tiling.cluster_m == 1 && task.problem.experts == 0 &&
                          !is_widened(task.problem);
+    if (is_widened(task.problem) && splits_in_vain(tiling, task)) continue;
     if (range == Range::suited && (tile_m > std::max<i64>(16, 2 * task.problem.m) || rereads)) continue;
     if (const GemmConfig config = usual_config(tiling, task); fits(config, task)) configs.push_back(config);
   }
