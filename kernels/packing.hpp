@@ -6,7 +6,7 @@
 // edge is 0.
 //
 // Codes are in the order of the tensor cores' fragments. Each 64 of K give each lane 16 bytes: a word for
-// each 16 of K, with four pairs of neighbours. A pair has one code in each half of the word.
+// each 16 of K, with four pairs of neighbours.
 #pragma once
 
 #include "kernels/format.hpp"
@@ -52,24 +52,27 @@ struct PackedLayout {
 
   [[nodiscard]] WW_SHARED static int pair_of(int row, int k) { return k % 16 / 8 * 2 + row / 8; }
 
-  // The lowest of the three low bits of a pair's code, and its high bit, in half a word. e2m1's are placed so
-  // that few shifts make them a 16-bit number's.
-  [[nodiscard]] WW_SHARED int low_bits_at(int pair) const {
-    return has_zeros() ? 4 * pair : 0x9036 >> 4 * pair & 15;
+  // e2m1's bits lie so that few instructions make them a pair of bf16 numbers: each is this many places to
+  // the right of where that has it, round the word. The last pair takes the bits that the others leave.
+  [[nodiscard]] WW_SHARED static int turn_of(int pair, int bit) {
+    return pair == 3 ? 0xFAA5 >> 4 * bit & 15 : pair == 2 ? 29 : 3 * pair;
   }
-  [[nodiscard]] WW_SHARED int high_bit_at(int pair) const {
-    return has_zeros() ? 4 * pair + 3 : 0xDECF >> 4 * pair & 15;
+  [[nodiscard]] WW_SHARED static int place_of(int row, int k, int bit) {
+    return (k % 2 * 16 + (bit == 3 ? 15 : 6 + bit) - turn_of(pair_of(row, k), bit)) & 31;
   }
 
   // A code's bits in its word, and back.
   [[nodiscard]] WW_SHARED u32 placed(u32 code, int row, int k) const {
-    const int pair = pair_of(row, k);
-    return ((code & 7) << low_bits_at(pair) | code >> 3 << high_bit_at(pair)) << k % 2 * 16;
+    if (has_zeros()) return code << (k % 2 * 16 + 4 * pair_of(row, k));
+    u32 word = 0;
+    for (int bit = 0; bit < 4; ++bit) word |= (code >> bit & 1) << place_of(row, k, bit);
+    return word;
   }
   [[nodiscard]] WW_SHARED u32 code_in(u32 word, int row, int k) const {
-    const int pair = pair_of(row, k);
-    const u32 half = word >> k % 2 * 16;
-    return (half >> low_bits_at(pair) & 7) | (half >> high_bit_at(pair) & 1) << 3;
+    if (has_zeros()) return word >> (k % 2 * 16 + 4 * pair_of(row, k)) & 15;
+    u32 code = 0;
+    for (int bit = 0; bit < 4; ++bit) code |= (word >> place_of(row, k, bit) & 1) << bit;
+    return code;
   }
 };
 

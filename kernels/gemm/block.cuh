@@ -43,6 +43,7 @@ struct Block {
   // The experts divide A's stored rows, which lie along M or along K.
   static constexpr bool kGrouped = kO.expert_slots > 0 && !kO.a_major_m;
   static constexpr bool kGroupedK = kO.expert_slots > 0 && kO.a_major_m;
+  static constexpr bool kTrims = kG.widest_trim > 0;
   static constexpr bool kBlockScaled = kO.loads_scales();
   // The accumulators hold int32 bits.
   static constexpr bool kExact = kO.a.element == Element::int8 && !kO.promoted;
@@ -56,6 +57,7 @@ struct Block {
   int worker;
   u32 rank;  // in the cluster: along M fastest, then N, then K
   int expert_patches = 0;
+  Schedule expert_schedule;  // under stream-K
 
   WW_DEVICE Block(const GemmParams& launch, u32 shared) : params(launch), smem(shared) {
     // A stream-K worker waits for later workers. Counting from the end makes those the earlier blocks, which
@@ -83,6 +85,16 @@ struct Block {
     return {params, smem + kG.table_offset};
   }
 
+  // Once the table is built.
+  WW_DEVICE void count_expert_patches() {
+    expert_patches = __shfl_sync(~0U, experts().patches(), 0);
+    if constexpr (kT.stream_k) expert_schedule = params.schedule.streaming(expert_patches);
+  }
+
+  WW_DEVICE const Schedule& schedule() const {
+    return kGrouped && kT.stream_k ? expert_schedule : params.schedule;
+  }
+
   // Under a grouped K, an expert without rows still takes a step, of zeros.
   WW_DEVICE int steps_of(int expert) const {
     return greater(1U, ceil_div<u32>(experts().rows_of(expert), kT.tile_k));
@@ -100,8 +112,8 @@ struct Block {
   };
 
   WW_DEVICE Pieces pieces() const {
-    Pieces walk{{params.schedule, worker, kT.stream_k, k_rank(), kT.cluster_k}, *this};
-    if constexpr (kGrouped) walk.end_at(expert_patches);
+    Pieces walk{{schedule(), worker, kT.stream_k, k_rank(), kT.cluster_k}, *this};
+    if constexpr (kGrouped && !kT.stream_k) walk.end_at(expert_patches);
     return walk;
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gemm/steps.cuh"
+#include "kernels/ptx/global.cuh"
 
 namespace warpwright::gemm {
 
@@ -40,6 +41,27 @@ class Epilogue {
         }
       }
       next_held_ = kFirstHeld;
+    }
+  }
+
+  // Starts a narrow tile's bias and addend on their way: nothing would hide the wait for them.
+  WW_DEVICE void prefetch_terms(const Tile& tile) const {
+    if constexpr (kT.cols <= 64 && B::kO.epilogue.registers() > 0) {
+      constexpr int kBytes = bits(B::kO.output) / 8;
+      constexpr int kRuns = kG.out_n * kBytes / 32;  // of 32 bytes, in a row
+      const GemmParams& params = block_.params;
+      const int n = tile.n + me_.thread % kRuns * (32 / kBytes);
+      const int row = me_.thread / kRuns;
+      if (n >= tile.n_end) return;
+      if (params.bias != nullptr && row < kG.halves) {
+        const i64 vector = (B::kGrouped ? i64{tile.b_batch} * kG.halves : 0) + row;
+        ptx::prefetch(static_cast<const u8*>(params.bias) +
+                      (vector * params.part_first_column[1] + n) * kBytes);
+      }
+      if (const Matrix& addend = params.addend; addend.data != nullptr && tile.m + row < tile.m_end) {
+        const i64 index = tile.batch * addend.batch_stride + (tile.m + row) * addend.row_stride + n;
+        ptx::prefetch(static_cast<const u8*>(addend.data) + index * kBytes);
+      }
     }
   }
 

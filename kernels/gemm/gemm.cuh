@@ -33,6 +33,8 @@ template <class B>
 WW_DEVICE void consume(const B& block, ConsumerThread me) {
   constexpr Tiling kT = B::kT;
   constexpr bool kScaledAfter = B::kG.tile_scales > 0;
+  // Other consumers find their tile while the tensor cores are busy.
+  constexpr bool kTileFirst = B::kTrims || B::kO.widened();
   MainLoop<B> main_loop(block, me);
   Epilogue<B> epilogue(block, me);
   const TileScales<B> scales(block, me);
@@ -44,17 +46,30 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
   ptx::wait_for_prior_grids();
   if constexpr (B::kGrouped) epilogue.clear_unused_rows();
 
-  Piece piece;
-  for (int turn = 0; pieces.next(piece); turn ^= 1) {
+  Piece piece{};
+  const auto next = [&] {
+    const bool more = pieces.next(piece);
+    if constexpr (!B::kT.stream_k || !B::kO.widened()) return more;
+    // Past stream-K's divisions, the compiler must be told again that a warp's threads agree.
+    piece.first_step = __shfl_sync(~0U, piece.first_step, 0);
+    piece.end_step = __shfl_sync(~0U, piece.end_step, 0);
+    return __any_sync(~0U, more) != 0;
+  };
+  for (int turn = 0; next(); turn ^= 1) {
     if (kT.pingpong && turn != me.consumer) {
       main_loop.skip(piece);
       continue;
     }
     typename B::Accumulators acc;
     Tile tile{};
+    if (kTileFirst && (B::kTrims || me.consumer < B::kG.sharers)) {
+      tile = block.tile(piece.patch);
+      if constexpr (B::kO.widened()) epilogue.prefetch_terms(tile);
+    }
+    const int tokens = B::kTrims ? __shfl_sync(~0U, tile.m_end - tile.m, 0) : 0;
     bool idle = false;  // an expert's rows end before this consumer's
     const auto meanwhile = [&](int steps) {
-      if (steps == 0) {
+      if (steps == 0 && !kTileFirst) {
         tile = block.tile(piece.patch);
         if constexpr (B::kGrouped && !B::kT.pingpong)
           idle = __any_sync(~0U, tile.m + (B::kT.swapped ? 0 : first_row<B>(me.consumer, 0)) >= tile.m_end);
@@ -63,7 +78,7 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
       // Consumers send what they hold one after the other, so that one is always free for the tensor cores.
       if (steps > me.consumer * B::kG.held_chunks) epilogue.send_one_held();
     };
-    main_loop.multiply(acc, piece, meanwhile, [&] { return idle; });
+    main_loop.multiply(acc, piece, tokens, meanwhile, [&] { return idle; });
     if (idle) continue;
 
     if constexpr (kT.consumers_k > 1) {
@@ -117,7 +132,7 @@ WW_DEVICE void run_block(const GemmParams& params) {
     }
   }
   __syncthreads();
-  if constexpr (B::kGrouped) block.expert_patches = __shfl_sync(~0U, block.experts().patches(), 0);
+  if constexpr (B::kGrouped) block.count_expert_patches();
   if constexpr (kG.cluster > 1) ptx::cluster_arrive_relaxed();
   if constexpr (kG.multicast > 1) ptx::cluster_wait();  // nothing may signal a barrier that is not ready
 

@@ -34,6 +34,17 @@ struct AccumulatorOf<Element::int8> {
   using Type = int;
 };
 
+template <int kValue>
+struct Columns {
+  static constexpr int kCount = kValue;
+
+  // The accumulators of these first columns, in a block of rows.
+  template <class Accumulator, int kAll>
+  WW_DEVICE static auto& of(Accumulator (&acc)[kAll]) {
+    return reinterpret_cast<Accumulator(&)[kCount / 2]>(acc);
+  }
+};
+
 template <class B>
 class MainLoop {
   static constexpr Tiling kT = B::kT;
@@ -67,9 +78,11 @@ class MainLoop {
   WW_DEVICE void skip(const Piece& piece) { position_.skip(piece.end_step - piece.first_step); }
 
   // `meanwhile(steps so far)` runs in each step, while the tensor cores are busy. Once `idle()` holds, the
-  // accumulators are not wanted, and the remaining stages are only passed on.
+  // accumulators are not wanted, and the remaining stages are only passed on. If the block trims its tiles,
+  // only the first `tokens` columns are wanted.
   template <class Meanwhile, class Idle>
-  WW_DEVICE void multiply(typename B::Accumulators& acc, const Piece& piece, Meanwhile meanwhile, Idle idle) {
+  WW_DEVICE void multiply(typename B::Accumulators& acc, const Piece& piece, int tokens, Meanwhile meanwhile,
+                          Idle idle) {
     if constexpr (kT.pingpong) {
       // Without turns, a consumer that has skipped ahead would mistake an earlier phase for its own.
       ptx::mbarrier_wait(block_.consumer_barrier(me_.consumer), turn_parity_ ^ (me_.consumer == 0));
@@ -77,18 +90,22 @@ class MainLoop {
     }
     int step = piece.first_step;
     if constexpr (kO.widened()) {
-      widen(acc, piece, step, meanwhile);
+      for_each_accumulator([&](int block, int i) { acc[block][i] = 0; });
+      for (auto& block : acc) ptx::pin_registers(block);
+      trimmed(tokens, [&](auto columns) { widen(acc, columns, piece, step, meanwhile); });
+      for_each_accumulator([&](int block, int i) { acc[block][i] *= NarrowWeights<B>::kShortfall; });
     } else if constexpr (kO.promoted) {
       promote(acc, piece, step, meanwhile, idle);
     } else if constexpr (B::kExact) {
       int exact[kG.blocks][kT.cols / 2] = {};  // undefined, they would be kept from the last tile
-      accumulate(exact, piece, step, meanwhile, idle);
+      accumulate(exact, Columns<kT.cols>{}, piece, step, meanwhile, idle);
       for_each_accumulator([&](int block, int i) { acc[block][i] = __int_as_float(exact[block][i]); });
     } else {
-      accumulate(acc, piece, step, meanwhile, idle);
+      if constexpr (B::kTrims) for_each_accumulator([&](int block, int i) { acc[block][i] = 0; });
+      trimmed(tokens, [&](auto columns) { accumulate(acc, columns, piece, step, meanwhile, idle); });
     }
 #pragma unroll 1
-    for (; B::kGrouped && step < piece.end_step; ++step, position_.advance()) {
+    for (; (B::kGrouped || kSkipsPadding) && step < piece.end_step; ++step, position_.advance()) {
       ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
       me_.sync_warpgroup();  // or a slow warp could miss a phase
       release(position_.stage);
@@ -96,6 +113,7 @@ class MainLoop {
   }
 
  private:
+  static constexpr bool kSkipsPadding = kT.consumers_k > 1;
   static constexpr int kUnitCols = kT.cols / kG.splits;
 
   struct Partial {
@@ -110,9 +128,19 @@ class MainLoop {
     for (int i = 0; i < kG.accumulators; ++i) visit(i / (kT.cols / 2), i % (kT.cols / 2));
   }
 
+  // Calls work(columns) with the least width that holds the tokens.
+  template <int kCount = kG.trim_step, class Work>
+  WW_DEVICE static void trimmed(int tokens, Work work) {
+    if constexpr (kCount > kG.widest_trim || kCount == 0) {
+      work(Columns<kT.cols>{});
+    } else {
+      tokens > kCount ? trimmed<kCount + kG.trim_step>(tokens, work) : work(Columns<kCount>{});
+    }
+  }
+
   // Leaves the accumulators to the tensor cores, which always have the next stage's work queued.
-  template <class Accumulator, class Meanwhile, class Idle>
-  WW_DEVICE void accumulate(Accumulator (&acc)[kG.blocks][kT.cols / 2], const Piece& piece, int& step,
+  template <class Accumulator, class Used, class Meanwhile, class Idle>
+  WW_DEVICE void accumulate(Accumulator (&acc)[kG.blocks][kT.cols / 2], Used, const Piece& piece, int& step,
                             Meanwhile meanwhile, Idle idle) {
     int previous = 0;
 #pragma unroll 1
@@ -123,7 +151,8 @@ class MainLoop {
 #pragma unroll
       for (int k = 0; k < kT.tile_k; k += kMmaK) {
 #pragma unroll
-        for (int block = 0; block < kG.blocks; ++block) issue(acc[block], block, 0, step, k, k > 0 || !first);
+        for (int block = 0; block < kG.blocks; ++block)
+          issue(Used::of(acc[block]), block, 0, step, k, k > 0 || !first);
       }
       ptx::wgmma_commit();
       pass_turn(piece, step);
@@ -135,34 +164,39 @@ class MainLoop {
     } while (++step < piece.end_step && !idle());
     ptx::wgmma_wait<0>();
 #pragma unroll
-    for (int block = 0; block < kG.blocks; ++block) ptx::pin_registers(acc[block]);
+    for (int block = 0; block < kG.blocks; ++block) ptx::pin_registers(Used::of(acc[block]));
     release(previous);
   }
 
   // Widens each batch of weights into one of two sets of registers, while the tensor cores read the other.
-  template <class Meanwhile>
-  WW_DEVICE void widen(typename B::Accumulators& acc, const Piece& piece, int& step, Meanwhile meanwhile) {
+  template <class Used, class Meanwhile>
+  WW_DEVICE void widen(typename B::Accumulators& acc, Used, const Piece& piece, int& step,
+                       Meanwhile meanwhile) {
     using Weights = NarrowWeights<B>;
     constexpr int kBatches = kT.tile_k / kT.consumers_k / kBatchDepth * kG.blocks;
     static_assert(kBatches % 2 == 0);
     // Wide products are queued behind each other. Narrow ones are over before the next batch is ready.
-    constexpr bool kQueues = kT.cols > 48;
+    constexpr bool kQueues = Used::kCount > 48;
     const auto depth_of = [](int batch) { return batch / kG.blocks * kBatchDepth; };
     Weights weights(block_, me_);
     BatchFragments fragments[2];
     int previous = 0;
-    for_each_accumulator([&](int block, int i) { acc[block][i] = 0; });
     typename B::Accumulators of_group = {};
     float2 scales[kG.blocks] = {};
     auto& sums = kG.scales_sums ? of_group : acc;
     const auto add_group = [&](int block) {
-      ptx::pin_registers(of_group[block]);
+      ptx::pin_registers(Used::of(of_group[block]));
 #pragma unroll
-      for (int i = 0; i < kT.cols / 2; ++i)
+      for (int i = 0; i < Used::kCount / 2; ++i)
         acc[block][i] =
             __fmaf_rn(i / 2 % 2 == 0 ? scales[block].x : scales[block].y, of_group[block][i], acc[block][i]);
-      ptx::pin_registers(acc[block]);
+      ptx::pin_registers(Used::of(acc[block]));
     };
+    // In K's last step, this consumer's share may be only padding.
+    const bool skips_last =
+        kSkipsPadding && piece.end_step - step > 1 &&
+        (piece.end_step - 1) * kT.tile_k + first_depth<B>(me_.consumer) >= block_.params.k;
+    const int end_step = __shfl_sync(~0U, piece.end_step - skips_last, 0);  // or each step would work it out
 #pragma unroll 1
     do {
       ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
@@ -172,6 +206,8 @@ class MainLoop {
         if (batch < kBatches) weights.read(codes, position_.stage, batch % kG.blocks, depth_of(batch));
       };
       read(0);
+      u64 tokens = columns_at(0, step, 0);
+      asm("" : "+l"(tokens));  // or each product's descriptor would be put together from its halves
 #pragma unroll
       for (int batch = 0; batch < kBatches; ++batch) {
         const int block = batch % kG.blocks;
@@ -191,8 +227,9 @@ class MainLoop {
         ptx::wgmma_fence();
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          ptx::wgmma<kO.a.element, false, false>(
-              sums[block], held[i], columns_at(0, step, depth_of(batch) + 16 * i), i > 0 || !starts_sums);
+          ptx::wgmma<kO.a.element, false, false>(Used::of(sums[block]), held[i],
+                                                 tokens + depth_offset(depth_of(batch) + 16 * i),
+                                                 i > 0 || !starts_sums);
         }
         ptx::wgmma_commit();
         if constexpr (kQueues) {
@@ -207,13 +244,12 @@ class MainLoop {
       previous = position_.stage;
       position_.advance();
       meanwhile(step - piece.first_step);
-    } while (++step < piece.end_step);
+    } while (++step < end_step);
     ptx::wgmma_wait<0>();
 #pragma unroll
     for (int block = 0; block < kG.blocks; ++block)
-      kG.scales_sums ? add_group(block) : ptx::pin_registers(acc[block]);
+      kG.scales_sums ? add_group(block) : ptx::pin_registers(Used::of(acc[block]));
     release(previous);
-    for_each_accumulator([&](int block, int i) { acc[block][i] *= Weights::kShortfall; });
   }
 
   // Multiplies each unit of a stage from zero, and adds that to the accumulators while the tensor cores
@@ -303,6 +339,11 @@ class MainLoop {
 
   WW_DEVICE u64 columns_at(int col, int step, int k) const {
     return kO.norm && kT.swapped ? normalized_at(step, k) : in_stage(cols_, Cols::offset(col, k));
+  }
+
+  // What a descriptor of the columns gains from K's start in a step to `k`.
+  WW_DEVICE u32 depth_offset(int k) const {
+    return kO.norm ? norm_rows(block_.params.m) * k / 8 : Cols::offset(0, k);
   }
 
   WW_DEVICE u64 normalized_at(int step, int k) const {

@@ -50,8 +50,7 @@ class PackedWeights {
     const u32 scales = scales_ + chunk + kLayout.scale_at(0, k % kChunkDepth) - kLayout.scales_start();
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      batch.scales[i] =
-          kLayout.has_zeros() || i == 0 ? ptx::load_shared_int(scales + 4 * i) : batch.scales[0] >> 16;
+      if (kLayout.has_zeros() || i == 0) batch.scales[i] = ptx::load_shared_int(scales + 4 * i);
     }
     if constexpr (kLayout.has_zeros()) batch.zeros = ptx::load_shared_u16(zeros_ + chunk);
   }
@@ -60,8 +59,11 @@ class PackedWeights {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int at = k + 16 * i;
-      if (at % kGroup == 0)
-        groups_[block].set(batch.scales[16 * i / kGroup], batch.zeros >> at % kChunkDepth / kGroup * 4);
+      const int group = 16 * i / kGroup;
+      const u32 scales = kFormat.element == Element::int4
+                             ? batch.scales[group]
+                             : __byte_perm(batch.scales[0], 0, 0x4140 + 0x202 * group);
+      if (at % kGroup == 0) groups_[block].set(scales, batch.zeros >> at % kChunkDepth / kGroup * 4);
       groups_[block].widen((&batch.codes.x)[i], fragments[i]);
     }
   }

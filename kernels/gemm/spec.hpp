@@ -90,6 +90,8 @@ struct Geometry {
   int splits;        // 2 if promoted products are made for half of the columns at a time
   bool scales_sums;  // int4's scales multiply each group's sums, which are fewer than its weights
   int scale_grain;   // rows of B that share a block scale in every tile
+  // An expert's tile with few tokens multiplies only a multiple of `trim_step` columns, up to `widest_trim`.
+  int trim_step, widest_trim;
   int out_blocks, out_groups;
   int chunks_across, chunks, held_chunks;
   int multicast, cluster;
@@ -144,6 +146,11 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.scales_sums = spec.operands.b.element == Element::int4 && spec.operands.b.scale.depth == kScaleBlock &&
                   g.accumulators <= 8 && t.consumers_k > 1;
   g.scale_grain = lesser(greater(1, spec.operands.b.scale.rows), g.out_n & -g.out_n);
+  if (spec.operands.expert_slots > 0 && !spec.operands.a_major_m && t.swapped && !spec.operands.a.scaled()) {
+    g.trim_step = round_up(ceil_div(t.cols, 4), 8);
+    const bool is_tight = spec.operands.widened() && t.cols > 64;  // see loop_registers
+    g.widest_trim = is_tight ? g.trim_step : (t.cols - 1) / g.trim_step * g.trim_step;
+  }
   g.out_blocks = g.gated && t.swapped ? g.blocks / 2 : g.blocks;
   g.out_groups = (g.gated && !t.swapped ? t.cols / 2 : t.cols) / 8;
   g.chunks_across = ceil_div(g.out_groups, 8);
@@ -198,10 +205,12 @@ WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
 }
 
 // Registers that a consumer's main loop fills with accumulators, two partial products and their scales,
-// or with two batches of fragments and the codes of the next.
+// or with two batches of fragments and the codes of the next. ptxas gives a trimmed width's accumulators
+// registers of their own there.
 WW_SHARED int loop_registers(const KernelSpec& spec, const Geometry& g) {
   if (spec.operands.widened())
-    return (g.scales_sums ? 2 : 1) * g.accumulators + 32 + (spec.operands.b.packed() ? 8 : 16);
+    return (g.scales_sums ? 2 : 1) * g.accumulators + g.blocks * g.widest_trim / 2 + 32 +
+           (spec.operands.b.packed() ? 8 : 16);
   const Tiling& t = spec.tiling;
   const int cols = t.cols / g.splits;
   const int scales = 2 * (2 + (t.swapped ? cols / 4 : ceil_div(cols, g.scale_grain)));

@@ -16,20 +16,28 @@ using FragmentPairs = u32[4];
 template <Element kCode, Element kScale, Element kType, bool kScales = true>
 class Widener;
 
+// The first line's codes are the low nibbles of their bytes, and the second's the high ones. One exact
+// multiply-add takes either, where it lies, to the code less its zero point. In fp16 the byte is put in the
+// last places of 1024. In bf16 it is that many times 2^-133 by itself, and no factor brings that past 2^-6.
 template <Element kScale, Element kType, bool kScales>
 class Widener<Element::int4, kScale, kType, kScales> {
-  // A code in its low bits is added to this number, 128 or 1024, whose last place is 1.
-  static constexpr u32 kBase = kType == Element::bf16 ? 0x43004300 : 0x64006400;
+  static constexpr bool kBf16 = kType == Element::bf16;
+  static constexpr u32 kBase = kBf16 ? 0 : 0x64006400;
+  static constexpr u32 kLowFactor = kBf16 ? 0x7F007F00 : 0x3C003C00;   // 2^127 or 1
+  static constexpr u32 kHighFactor = kBf16 ? 0x7D007D00 : 0x2C002C00;  // a sixteenth of that
   // An fp16 scale is the sum of two bf16 numbers, and a code times the smaller is exact.
   static constexpr bool kSplits = kScale == Element::fp16 && kType == Element::bf16;
 
  public:
-  static constexpr float kShortfall = 1;
+  static constexpr float kShortfall = kBf16 ? 64 : 1;
   float2 exact;  // the two lines' scales
 
   // A half of `scales` for each line, and the low nibble of a byte of `zeros`.
   WW_DEVICE void set(u32 scales, u32 zeros) {
-    zeros_ = ptx::select_bits(__byte_perm(zeros, 0, 0x4140), 0x000F000F, kBase);
+    // In the last places of 2 or of 1024, to give -z / 64, or -1024 - z and -64 - z.
+    const u32 placed =
+        ptx::select_bits(__byte_perm(zeros, 0, 0x4140), 0x000F000F, kBf16 ? 0x40004000 : kBase);
+    offsets_ = ptx::subtract_pairs<kType>(kBf16 ? 0x40004000 : 0x63800000, placed);
     exact = ptx::unpack<kScale>(scales);
     scales_ = kScale == kType ? scales : ptx::pack<kType>(exact.x, exact.y);
     const float2 rounded = ptx::unpack<kType>(scales_);
@@ -39,8 +47,9 @@ class Widener<Element::int4, kScale, kType, kScales> {
   WW_DEVICE void widen(u32 word, FragmentPairs& pairs) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const u32 codes = ptx::subtract_pairs<kType>(ptx::select_bits(word >> 4 * i, 0x000F000F, kBase),
-                                                   ptx::half_twice(zeros_, i % 2));
+      const u32 bytes = ptx::select_bits(word >> i / 2 * 8, 0x000F000F << i % 2 * 4, kBase);
+      const u32 codes = ptx::multiply_add_pairs<kType>(bytes, i % 2 == 0 ? kLowFactor : kHighFactor,
+                                                       ptx::half_twice(offsets_, i % 2));
       if constexpr (!kScales) {
         pairs[i] = codes;
       } else if constexpr (kSplits) {
@@ -54,7 +63,7 @@ class Widener<Element::int4, kScale, kType, kScales> {
   }
 
  private:
-  u32 zeros_, scales_, rests_;
+  u32 offsets_, scales_, rests_;
 };
 
 // With its sign at the top, and its other bits at the foot of the exponent, a code is a 16-bit number: its
@@ -62,16 +71,13 @@ class Widener<Element::int4, kScale, kType, kScales> {
 template <Element kType>
 class Widener<Element::e2m1, Element::e8m0, kType> {
   static constexpr bool kBf16 = kType == Element::bf16;
-  static constexpr PackedLayout kLayout{{Element::e2m1}};
-  static constexpr int kLowBits = kBf16 ? 6 : 9;
 
  public:
   // No bf16 number is 2^126 times a large scale. So the weights are left this much too small.
   static constexpr float kShortfall = kBf16 ? 0x1p32F : 1;
 
-  // A byte for each line.
-  WW_DEVICE void set(u32 scales, u32 /*zeros*/) {
-    const u32 exponents = __byte_perm(scales, 0, 0x4140);
+  // A half for each line.
+  WW_DEVICE void set(u32 exponents, u32 /*zeros*/) {
     scales_ =
         kBf16 ? exponents * 128 + (126 - 32) * 0x00800080
               : ptx::pack<kType>(__uint_as_float(exponents << 23), __uint_as_float(exponents >> 16 << 23));
@@ -79,16 +85,18 @@ class Widener<Element::e2m1, Element::e8m0, kType> {
 
   WW_DEVICE void widen(u32 word, FragmentPairs& pairs) const {
     constexpr u32 kSigns = 0x80008000;
-    constexpr u32 kMagnitudes = 0x00070007 << kLowBits;
-    constexpr PackedLayout kPlaces = kLayout;
+    constexpr u32 kMagnitudes = 0x01C001C0;
+    // One multiplication makes the last pair's three turns, since no two bits meet.
+    const u64 turned = u64{word & 0x60036003} * (1U << 5 | 1U << 10 | 1U << 15);
+    const u32 words[]{word, word << 3, __funnelshift_r(word, word, 3),
+                      static_cast<u32>(turned) | static_cast<u32>(turned >> 32)};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int sign_shift = 15 - kPlaces.high_bit_at(i);
-      const int shift = kLowBits - kPlaces.low_bits_at(i);
-      const u32 moved = shift < 0 ? word >> -shift : word << shift;
-      u32 pair = shift == sign_shift ? moved & (kSigns | kMagnitudes)
-                                     : ptx::select_bits(word << sign_shift, kSigns, moved & kMagnitudes);
-      if constexpr (!kBf16) pair = ptx::multiply_pairs<kType>(pair, 0x74007400);
+      u32 pair = words[i] & (kSigns | kMagnitudes);
+      if constexpr (!kBf16) {
+        pair = ptx::select_bits(words[i], kSigns, (words[i] & kMagnitudes) << 3);
+        pair = ptx::multiply_pairs<kType>(pair, 0x74007400);
+      }
       pairs[i] = ptx::multiply_pairs<kType>(pair, ptx::half_twice(scales_, i % 2));
     }
   }

@@ -21,6 +21,7 @@ WW_DEVICE float logit_in(u32 key) {
   return ptx::widen<kType>(ordered ^ (ordered < 0x8000 ? 0xFFFF : 0x8000));
 }
 
+// By one warp.
 template <Element kType, int kForEachLane>
 WW_DEVICE void choose_for(const ChooseParams& params, i64 token) {
   const int lane = threadIdx.x % 32;
@@ -44,6 +45,9 @@ WW_DEVICE void choose_for(const ChooseParams& params, i64 token) {
     bound = best - 1;
   }
 
+  if (lane < params.top) params.chosen[token * params.top + lane] = 0xFFFF - (own & 0xFFFF);
+  if (params.shares == nullptr) return;
+
   const float largest = logit_in<kType>(__shfl_sync(~0U, own, 0));
   const auto power = [&](u32 key) { return key == 0 ? 0 : expf(logit_in<kType>(key) - largest); };
   float sum = 0;
@@ -53,12 +57,8 @@ WW_DEVICE void choose_for(const ChooseParams& params, i64 token) {
 #pragma unroll
     for (const u32 key : keys) sum += power(key);
   }
-  float share = __fdividef(power(own), norm::warp_sum(sum));
-  if (params.round) share = ptx::widen<kType>(ptx::pack<kType>(share, 0));
-  if (lane < params.top) {
-    params.chosen[token * params.top + lane] = 0xFFFF - (own & 0xFFFF);
-    params.shares[token * params.top + lane] = share;
-  }
+  const float share = __fdividef(power(own), norm::warp_sum(sum));
+  if (lane < params.top) params.shares[token * params.top + lane] = share;
 }
 
 template <Element kType>
@@ -67,8 +67,8 @@ WW_DEVICE void choose(const ChooseParams& params) {
   ptx::launch_dependents();
   ptx::wait_for_prior_grids();
   for (u32 token = blockIdx.x * warps + threadIdx.x / 32; token < params.tokens; token += gridDim.x * warps) {
-    if (params.experts <= 128) {
-      choose_for<kType, 4>(params, token);
+    if (params.experts <= kFewExperts) {
+      choose_for<kType, kFewExperts / 32>(params, token);
     } else {
       choose_for<kType, kMostRouted / 32>(params, token);
     }

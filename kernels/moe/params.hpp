@@ -19,6 +19,22 @@ struct Prefetch {
   int for_each_block;
 };
 
+constexpr int kMostRouted = 1024;  // experts to choose from
+constexpr int kMostChosen = 32;
+
+struct ChooseParams {
+  const void* logits;
+  i64 row_stride;
+  int* chosen;
+  float* shares;
+  int tokens, experts, top;
+  bool renormalize;
+};
+
+// For so few tokens and experts, each block of the sort makes all the choices itself, which spares a launch.
+constexpr int kMostSelfRouted = 8;
+constexpr int kFewExperts = 128;
+
 // Row r of `rows` becomes the token of the r-th pair, in a stable sort by expert. Pairs of no expert come
 // last, and their rows are zeros.
 struct SortParams {
@@ -30,6 +46,7 @@ struct SortParams {
   int pairs, top, experts, width;
   bool int64_choices;
   Prefetch prefetch;
+  ChooseParams router;  // if it has logits, it gives the choices
 };
 
 // In dynamic shared memory: two counts for each expert and for none, and a word for each thread.
@@ -56,18 +73,6 @@ struct CombineParams {
   const void* shared;
   const void* shared_logits;
   i64 shared_logit_stride;
-};
-
-constexpr int kMostRouted = 1024;  // experts to choose from
-constexpr int kMostChosen = 32;
-
-struct ChooseParams {
-  const void* logits;
-  i64 row_stride;
-  int* chosen;
-  float* shares;
-  int tokens, experts, top;
-  bool renormalize, round;
 };
 
 }  // namespace warpwright::moe

@@ -2,7 +2,7 @@
 // for itself, and then places and copies a range of the pairs.
 #pragma once
 
-#include "kernels/moe/params.hpp"
+#include "kernels/moe/choose.cuh"
 #include "kernels/ptx/global.cuh"
 #include "kernels/ptx/sync.cuh"
 
@@ -25,16 +25,19 @@ class Sorter {
     int warp_totals[kMostSortThreads / 32];
     int leading[kLeadingRows];
     int leading_count;
+    int chosen[kMostSelfRouted * kMostChosen];
   };
 
   WW_DEVICE Sorter(const SortParams& params, Shared& shared, int* dynamic)
       : params_(params),
         shared_(shared),
+        chosen_(params.router.logits == nullptr ? params.chosen : shared.chosen),
         next_(dynamic),
         later_(next_ + params.experts + 1),
         slots_(later_ + params.experts + 1),
         pieces_(ceil_div(params.width, kPieceWidth)) {}
 
+  template <Element kType>
   WW_DEVICE void run() {
     const int threads = blockDim.x;
     const int share = ceil_div<int>(params_.pairs, gridDim.x);
@@ -47,6 +50,7 @@ class Sorter {
 
     int count = lesser(threads, end - first);
     Piece piece = load(first, count, warp());
+    if (params_.router.logits != nullptr) route<kType>();
     count_choices(first);
     fill_slots(first, count);
     __syncthreads();
@@ -77,9 +81,19 @@ class Sorter {
   WW_DEVICE static int warp() { return threadIdx.x / 32; }
   WW_DEVICE static int warps() { return blockDim.x / 32; }
 
+  // The shares are left to the last block, which has the fewest pairs.
+  template <Element kType>
+  WW_DEVICE void route() {
+    ChooseParams router = params_.router;
+    router.chosen = shared_.chosen;
+    if (blockIdx.x + 1 < gridDim.x) router.shares = nullptr;
+    if (warp() < router.tokens) choose_for<kType, kFewExperts / 32>(router, warp());
+    __syncthreads();
+  }
+
   WW_DEVICE int expert_of(int pair) const {
-    return params_.int64_choices ? clamped(static_cast<const u64*>(params_.chosen)[pair])
-                                 : clamped(static_cast<const u32*>(params_.chosen)[pair]);
+    return params_.int64_choices ? clamped(static_cast<const u64*>(chosen_)[pair])
+                                 : clamped(static_cast<const u32*>(chosen_)[pair]);
   }
 
   WW_DEVICE void fill_slots(int base, int count) {
@@ -93,8 +107,8 @@ class Sorter {
   }
 
   WW_DEVICE void count_choices(int first) {
-    if (params_.int64_choices) return count_choices(static_cast<const u64*>(params_.chosen), first);
-    count_choices(static_cast<const u32*>(params_.chosen), first);
+    if (params_.int64_choices) return count_choices(static_cast<const u64*>(chosen_), first);
+    count_choices(static_cast<const u32*>(chosen_), first);
   }
 
   // Counts the pairs before `first` in `next_`, and the others in `later_`.
@@ -200,17 +214,19 @@ class Sorter {
 
   const SortParams& params_;
   Shared& shared_;
+  const void* chosen_;
   int* next_;  // once scanned: the row of each expert's next pair in this block's range
   int* later_;
   int* slots_;  // one for each of the pairs in hand
   int pieces_;  // of a row
 };
 
+template <Element kType>
 WW_DEVICE void sort(const SortParams& params) {
   __shared__ Sorter::Shared shared;
   extern __shared__ int counts[];
   ptx::launch_dependents();
-  Sorter(params, shared, counts).run();
+  Sorter(params, shared, counts).run<kType>();
 }
 
 }  // namespace warpwright::moe

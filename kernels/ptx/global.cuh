@@ -73,4 +73,6 @@ WW_DEVICE void tma_store_with_policy(const TensorMap* map, BoxOrigin at, u32 fro
       : "memory");
 }
 
+WW_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+
 }  // namespace warpwright::ptx

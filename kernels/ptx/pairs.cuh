@@ -42,8 +42,11 @@ WW_DEVICE u32 multiply_pairs(u32 a, u32 b) {
 
 template <Element kType>
 WW_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
-  static_assert(kType == Element::bf16);
-  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  if constexpr (kType == Element::bf16) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
   return a;
 }
 

@@ -1,5 +1,5 @@
 // A program's linear layers and experts, in each format of their weights.
-#include "ops/moe/choose.hpp"
+#include "ops/moe/routed.hpp"
 #include "ops/reorder/plan.hpp"
 #include "packing.hpp"
 #include "program.hpp"
@@ -21,11 +21,8 @@ struct ProductHash {
   std::size_t operator()(const reorder::Problem& problem) const {
     return hash_sizes({problem.rows, problem.width});
   }
-  std::size_t operator()(const moe::ChooseProblem& problem) const {
-    return hash_sizes({problem.tokens, problem.experts});
-  }
-  std::size_t operator()(const MoeProblem& problem) const {
-    return hash_sizes({problem.tokens, problem.inner});
+  std::size_t operator()(const moe::RoutedProblem& problem) const {
+    return hash_sizes({problem.block.tokens, problem.block.inner});
   }
 };
 
@@ -170,22 +167,13 @@ void Program::experts(nb::handle x, nb::handle logits, int top, bool normalises,
       .shared_logits =
           has_shared ? static_cast<const std::uint16_t*>(scores.data) + problem.experts : nullptr,
       .shared_logit_stride = scores.strides[0]};
-  const auto choose = cached_plan<moe::ChoosePlan, ProductHash>(
-      moe::ChooseProblem{problem.tokens, problem.experts, top, problem.dtype, normalises}, options_);
-  const auto plan = cached_plan<MoePlan, ProductHash>(problem, options_);
-  const auto shares_start = round_up<std::size_t>(problem.tokens * top * sizeof(std::int32_t), 256);
-  staged_.reserve(x, 2 * shares_start);
+  const auto plan =
+      cached_plan<moe::RoutedPlan, ProductHash>(moe::RoutedProblem{problem, normalises}, options_);
   workspace_.reserve(x, plan.workspace_bytes());
-  launches_.emplace_back([this, choose, plan, arguments, shares_start, first_logit = scores.data,
-                          stride = scores.strides[0]](Stream stream) {
-    auto* chosen = reinterpret_cast<std::int32_t*>(staged_.data());
-    auto* shares = reinterpret_cast<float*>(staged_.data() + shares_start);
-    choose.launch({first_logit, stride, chosen, shares}, stream);
-    MoeArguments routed = arguments;
-    routed.chosen = chosen;
-    routed.shares = shares;
-    plan.launch(routed, workspace_.first(plan.workspace_bytes()), stream);
-  });
+  launches_.emplace_back(
+      [this, plan, routed = moe::RoutedArguments{arguments, scores.data, scores.strides[0]}](Stream stream) {
+        plan.launch(routed, workspace_.first(plan.workspace_bytes()), stream);
+      });
 }
 
 }  // namespace warpwright::python

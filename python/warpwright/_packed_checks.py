@@ -10,6 +10,7 @@ SCALE_NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 # The scale bytes from which the kernels make a factor in each type.
 _MXFP4_SCALES = {torch.bfloat16: (40, 160), torch.float16: (103, 140)}
 _MXFP4_NAN = 255
+_LEAST_BFLOAT16_SCALE = 2.0**-120
 
 
 def check_published(codes: Tensor, scales: Tensor, zeros: Tensor | None, format: str) -> int:
@@ -83,5 +84,6 @@ def _is_unfit(scales: Tensor, steps: Tensor | int, dtype: torch.dtype) -> Tensor
         return (scales > most) | ((scales < least) & (steps > 0))
     exact, converted = scales.float(), scales.to(dtype)
     overflows = converted.isinf() | (exact * steps).to(dtype).isinf()
-    # Under bfloat16 the kernels do not convert a scale.
-    return overflows | ((converted.float() != exact) & (steps > 0)) if dtype is torch.float16 else overflows
+    # Under bfloat16 the kernels do not convert a scale, but they hold each weight as a 64th of itself.
+    tiny = (exact != 0) & (exact.abs() < _LEAST_BFLOAT16_SCALE)
+    return overflows | ((converted.float() != exact if dtype is torch.float16 else tiny) & (steps > 0))

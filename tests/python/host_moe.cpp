@@ -12,7 +12,10 @@ struct Kernels::State {
 Kernels::Kernels(DType dtype, const PlanOptions& /*options*/)
     : state_(std::make_shared<State>(State{dtype})) {}
 
-void Kernels::sort(SortParams params, Stream /*stream*/) const { compute_reference(params); }
+void Kernels::sort(SortParams params, Stream /*stream*/) const {
+  if (params.router.logits != nullptr) choose(params.router, nullptr);
+  compute_reference(params);
+}
 
 void Kernels::gate(const GateParams& params, Stream /*stream*/) const {
   compute_reference(params, state_->dtype);

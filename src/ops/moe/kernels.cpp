@@ -1,6 +1,7 @@
 #include "ops/moe/kernels.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "gpu/kernel.hpp"
 #include "ops/checks.hpp"
@@ -13,19 +14,20 @@ namespace {
 
 // Up to here the first product waits for weights alone, and the sort starts to fetch them.
 constexpr int kFewPairs = 256;
+static_assert(kFewPairs / 32 >= kMostSelfRouted);  // a warp for each token
 constexpr int kPrefetchBytes = 8 << 20;
 
-gpu::KernelSource sort_source() {
-  return ops::kernel_source("moe", "warpwright_moe_sort", "kMostSortThreads", "sort", "SortParams");
-}
-
 // Unless told of so few blocks, ptxas saves registers by waiting for one load before it starts the next.
-gpu::KernelSource typed_source(std::string_view function, std::string_view params, DType dtype) {
-  return ops::kernel_source("moe", fmt::format("warpwright_moe_{}", function), "kMostThreads, 3",
+gpu::KernelSource typed_source(std::string_view function, std::string_view params, DType dtype,
+                               std::string_view bounds = "kMostThreads, 3") {
+  return ops::kernel_source("moe", fmt::format("warpwright_moe_{}", function), bounds,
                             fmt::format("{}<Element({})>", function, fmt::underlying(element_of(dtype))),
                             params);
 }
 
+gpu::KernelSource sort_source(DType dtype) {
+  return typed_source("sort", "SortParams", dtype, "kMostSortThreads");
+}
 gpu::KernelSource gate_source(DType dtype) { return typed_source("gate", "GateParams", dtype); }
 gpu::KernelSource combine_source(DType dtype) { return typed_source("combine", "CombineParams", dtype); }
 gpu::KernelSource choose_source(DType dtype) { return typed_source("choose", "ChooseParams", dtype); }
@@ -33,9 +35,10 @@ gpu::KernelSource choose_source(DType dtype) { return typed_source("choose", "Ch
 }  // namespace
 
 std::vector<gpu::KernelSource> Op::shipped_kernels() {
-  std::vector<gpu::KernelSource> sources{sort_source()};
+  std::vector<gpu::KernelSource> sources;
   for (const DType dtype : {DType::bf16, DType::fp16})
-    sources.insert(sources.end(), {gate_source(dtype), combine_source(dtype), choose_source(dtype)});
+    sources.insert(sources.end(),
+                   {sort_source(dtype), gate_source(dtype), combine_source(dtype), choose_source(dtype)});
   return sources;
 }
 
@@ -68,13 +71,16 @@ Kernels::Kernels(DType dtype, const PlanOptions& options) {
   state_ = std::make_shared<State>(State{options.device,
                                          limited ? limit : device.sm_count,
                                          limited,
-                                         {device, sort_source()},
+                                         {device, sort_source(dtype)},
                                          {device, gate_source(dtype)},
                                          {device, combine_source(dtype)},
                                          {device, choose_source(dtype)}});
 }
 
 void Kernels::sort(SortParams params, Stream stream) const {
+  if (params.router.logits != nullptr &&
+      (params.router.tokens > kMostSelfRouted || params.experts > kFewExperts))
+    choose(std::exchange(params.router, {}), stream);
   const int threads = std::clamp(round_up(params.pairs / 4, 32), kFewPairs, kMostSortThreads);
   if (params.pairs > kFewPairs || state_->limited) params.prefetch.weights = nullptr;
   params.prefetch.for_each_block = kPrefetchBytes / state_->sms;

@@ -15,7 +15,7 @@ class Kernels {
   // May load or compile them. Of the options, `device` and `sm_limit` matter.
   Kernels(DType dtype, const PlanOptions& options);
 
-  // It decides whether to prefetch, and how much.
+  // It decides whether to prefetch, and whether a router needs a launch of its own.
   void sort(SortParams params, Stream stream) const;
   void gate(const GateParams& params, Stream stream) const;
   void combine(const CombineParams& params, Stream stream) const;

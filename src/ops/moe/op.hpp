@@ -11,13 +11,14 @@ namespace warpwright::moe {
 class Testbed final : public ops::HostTestbed {
  public:
   // For checking, the routing is uneven, has repeats and choices of no expert, and y has both addends. A
-  // ChoosePlan then runs too, where it takes the sizes.
+  // router then runs too, where it takes the sizes.
   Testbed(const MoeProblem& problem, const gpu::Device& device, measure::Purpose purpose, Stream stream);
 
   measure::Candidate planned(const PlanOptions& options) override;
 
  private:
   [[nodiscard]] MoeArguments arguments(std::byte* block) const;
+  [[nodiscard]] ChooseParams router(std::byte* block) const;
 
   MoeProblem problem_;
   bool checks_;

@@ -93,11 +93,8 @@ inline void compute_reference(const ChooseParams& params, DType dtype) {
     double sum = 0;
     for (int rank = 0; rank < (params.renormalize ? params.top : params.experts); ++rank) sum += power(rank);
     for (int rank = 0; rank < params.top; ++rank) {
-      const auto share = static_cast<float>(power(rank) / sum);
-      u16 rounded = 0;
-      store_number(&rounded, 0, dtype, share);
       params.chosen[token * params.top + rank] = order[rank];
-      params.shares[token * params.top + rank] = params.round ? load_number(&rounded, 0, dtype) : share;
+      params.shares[token * params.top + rank] = static_cast<float>(power(rank) / sum);
     }
   }
 }

@@ -1,7 +1,7 @@
 #include <limits>
 #include <random>
 
-#include "ops/moe/choose.hpp"
+#include "ops/moe/kernels.hpp"
 #include "ops/moe/op.hpp"
 #include "ops/moe/reference.hpp"
 
@@ -115,11 +115,7 @@ Testbed::Testbed(const MoeProblem& problem, const gpu::Device& device, measure::
       [&](std::byte* block) {
         compute_block(problem, arguments(block), choices);
         if (!checks_ || !can_choose(problem)) return;
-        compute_reference(
-            ChooseParams{logits_.in(block), problem.experts + 1, routed_.in<int>(block),
-                         routed_shares_.in<float>(block), static_cast<int>(problem.tokens),
-                         static_cast<int>(problem.experts), static_cast<int>(problem.top), true, false},
-            dtype);
+        compute_reference(router(block), dtype);
       },
       device, purpose, stream);
 }
@@ -140,20 +136,24 @@ MoeArguments Testbed::arguments(std::byte* block) const {
   return arguments;
 }
 
+ChooseParams Testbed::router(std::byte* block) const {
+  return {logits_.in(block),
+          problem_.experts + 1,
+          routed_.in<int>(block),
+          routed_shares_.in<float>(block),
+          static_cast<int>(problem_.tokens),
+          static_cast<int>(problem_.experts),
+          static_cast<int>(problem_.top),
+          true};
+}
+
 measure::Candidate Testbed::planned(const PlanOptions& options) {
   const MoePlan plan(problem_, options);
   const Workspace workspace{workspaces_.emplace_back(plan.workspace_bytes()).data(), plan.workspace_bytes()};
-  std::optional<ChoosePlan> router;
-  if (checks_ && can_choose(problem_))
-    router.emplace(ChooseProblem{problem_.tokens, problem_.experts, problem_.top, problem_.dtype, true},
-                   options);
-  return measure::ready_candidate("moe", [this, plan, router, workspace](int index, Stream stream) {
+  const Kernels kernels(problem_.dtype, options);
+  return measure::ready_candidate("moe", [this, plan, kernels, workspace](int index, Stream stream) {
     std::byte* const data = block(index);
-    if (router) {
-      router->launch(
-          {logits_.in(data), problem_.experts + 1, routed_.in<int>(data), routed_shares_.in<float>(data)},
-          stream);
-    }
+    if (checks_ && can_choose(problem_)) kernels.choose(router(data), stream);
     plan.launch(arguments(data), workspace, stream);
   });
 }

@@ -1,10 +1,10 @@
 #include <cstring>
 #include <random>
 
-#include "ops/moe/choose.hpp"
 #include "ops/moe/kernels.hpp"
 #include "ops/moe/op.hpp"
 #include "ops/moe/reference.hpp"
+#include "ops/moe/routed.hpp"
 #include "support/errors.hpp"
 #include "support/testbeds.hpp"
 
@@ -31,8 +31,8 @@ TEST(Moe, BadProblemsAreRefusedWithoutAGpu) {
   EXPECT_THAT(plan_with([](auto& p) { p.down.fp8 = true; }), RefusesWith("down has rows 24 elements apart"));
   EXPECT_THAT(plan_with([](auto& p) { p.gate_up = {.fp8 = true, .transposed = true}; }),
               RefusesWith("gate_up is transposed"));
-  EXPECT_THAT([] { ChoosePlan({1, 4, 5}); }, RefusesWith("top is 5"));
-  EXPECT_THAT([] { ChoosePlan({1, 1025, 5}); }, RefusesWith("experts is 1025"));
+  EXPECT_THAT([] { RoutedPlan({.block = {1, 4, 5, 64, 32}}); }, RefusesWith("top is 5"));
+  EXPECT_THAT([] { RoutedPlan({.block = {1, 1025, 5, 64, 32}}); }, RefusesWith("experts is 1025"));
 }
 
 TEST(Moe, TheFirstProductAppliesTheActivationWhereItCan) {
@@ -115,12 +115,14 @@ TEST_F(GpuMoe, TheSortIsStableAtAnySize) {
 }
 
 TEST_F(GpuMoe, ChoicesAreRightWithTiesInfinitiesAndNans) {
-  for (const ChooseProblem& problem : std::vector<ChooseProblem>{{3, 1, 1},
-                                                                 {300, 8, 2, DType::bf16, true},
-                                                                 {5, 128, 8, DType::bf16, false, true},
-                                                                 {5, 129, 32, DType::fp16, true, true},
-                                                                 {4, 1024, 10, DType::fp16}}) {
-    const auto [tokens, experts, top, dtype, renormalize, round] = problem;
+  // The sort itself chooses for the few, and a kernel before it for the many.
+  for (const auto& [tokens, experts, top, dtype, renormalize] :
+       std::vector<std::tuple<int, int, int, DType, bool>>{{3, 1, 1, DType::bf16, false},
+                                                           {300, 8, 2, DType::bf16, true},
+                                                           {5, 128, 8, DType::bf16, false},
+                                                           {8, 60, 32, DType::fp16, true},
+                                                           {9, 129, 32, DType::fp16, true},
+                                                           {4, 1024, 10, DType::fp16, false}}) {
     const std::int64_t stride = experts + 3;
     std::vector<float> values(tokens * stride);
     for (float& value : values)
@@ -128,22 +130,27 @@ TEST_F(GpuMoe, ChoicesAreRightWithTiesInfinitiesAndNans) {
     std::fill_n(values.begin(), experts - 1, -INFINITY);
     values[stride + experts / 2] = NAN;
     const auto logits = stored(values, dtype);
-    std::vector<int> chosen(tokens * top);
-    std::vector<float> shares(tokens * top);
-    const ChooseArguments arguments{upload(logits), stride, upload(chosen), upload(shares)};
-    ChoosePlan(problem).launch(arguments, stream());
+    const int pairs = tokens * top;
+    std::vector<int> chosen(pairs), places(pairs), ends(experts);
+    std::vector<float> shares(pairs);
+    std::vector<u16> x(std::size_t{8} * tokens), rows(std::size_t{8} * pairs);
+    const ChooseParams router{upload(logits), stride, upload(chosen), upload(shares), tokens,
+                              experts,        top,    renormalize};
+    const SortParams params{
+        upload(x), router.chosen, upload(rows), upload(places), upload(ends), pairs, top, experts,
+        8,         false,         {},           router};
+    Kernels(dtype, {}).sort(params, stream());
     compute_reference(
-        ChooseParams{logits.data(), stride, chosen.data(), shares.data(), static_cast<int>(tokens),
-                     static_cast<int>(experts), static_cast<int>(top), renormalize, round},
+        ChooseParams{logits.data(), stride, chosen.data(), shares.data(), tokens, experts, top, renormalize},
         dtype);
-    EXPECT_EQ(download(arguments.chosen, chosen.size()), chosen) << experts;
-    const std::vector<float> got = download(arguments.shares, shares.size());
+    compute_reference(
+        SortParams{x.data(), chosen.data(), rows.data(), places.data(), ends.data(), pairs, top, experts, 8});
+    EXPECT_EQ(download(params.ends, ends.size()), ends) << experts;
+    EXPECT_EQ(download(params.places, places.size()), places) << experts;
+    const std::vector<float> got = download(router.shares, shares.size());
     for (std::size_t i = 0; i < got.size(); ++i) {
-      const float tolerance = std::isnan(shares[i]) ? 0 : shares[i] * (round ? 8e-3F : 4e-6F);
+      const float tolerance = std::isnan(shares[i]) ? 0 : shares[i] * 4e-6F;
       EXPECT_THAT(got[i], testing::NanSensitiveFloatNear(shares[i], tolerance)) << experts;
-      if (round && !std::isnan(got[i])) {
-        EXPECT_EQ(load_number(stored({got[i]}, dtype).data(), 0, dtype), got[i]);
-      }
     }
   }
 }

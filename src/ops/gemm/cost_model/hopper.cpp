@@ -63,15 +63,15 @@ class Estimator {
         real_rows_(
             std::min<double>(g_.tile_m, static_cast<double>(problem_.m) /
                                             (problem_.experts > 0 ? static_cast<double>(grid_.tiles_m) : 1))),
-        workers_(static_cast<double>(problem_.experts > 0 ? std::min(grid_.workers, grid_.patches)
-                                                          : grid_.workers)),
+        workers_(static_cast<double>(
+            problem_.experts > 0 && !t_.stream_k ? std::min(grid_.workers, grid_.patches) : grid_.workers)),
         residents_(g_.blocks_per_sm == 2 && grid_.workers > capacity_ ? 2 : 1) {}
 
   Prediction run() {
     const auto patches = static_cast<double>(grid_.patches);
     p_.waves = grid_.shared_patches > 0 ? patches / workers_ * std::ceil(workers_ / capacity_)
                                         : std::ceil(patches / capacity_);
-    if (problem_.experts > 0) p_.waves = std::max(1.0, patches / capacity_ + 0.5);  // the routing decides
+    if (problem_.experts > 0) p_.waves = expert_waves(patches / capacity_);
     const double main_us = main_loop();
     p_.prologue_us = g_.blocks_per_sm == 2 ? c_.shared_launch_us : c_.launch_us;
     // A block that takes a single tile leaves its successor an empty pipeline.
@@ -85,6 +85,13 @@ class Estimator {
   }
 
  private:
+  // The routing decides how full the last is, except that few rows can make no more tiles than one each.
+  [[nodiscard]] double expert_waves(double filled) const {
+    if (t_.stream_k) return filled;
+    const auto most = static_cast<double>(ceil_div<i64>(problem_.m * grid_.patches_n, capacity_));
+    return most - filled < 1 ? most : std::max(1.0, filled + 0.5);
+  }
+
   double main_loop() {
     const double sms = setting_.task.usable_sms();
     const double steps = p_.waves * static_cast<double>(ceil_div<i64>(grid_.steps, t_.cluster_k));
@@ -93,14 +100,14 @@ class Estimator {
     const double busiest_steps = steps * (1 + (may_double ? c_.doubling * blocks / sms : 0));
 
     const double mmas = g_.blocks * g_.sharers * g_.slabs * 4.0;
-    p_.tensor_us = busiest_steps * mmas * t_.cols / 2 / setting_.mhz * type_cost() * busy_share();
+    p_.tensor_us = busiest_steps * mmas * used_cols() / 2 / setting_.mhz * type_cost() * busy_share();
     if (setting_.operands.widened())
       p_.tensor_us = std::max(p_.tensor_us, busiest_steps * mmas * widening_clocks() / setting_.mhz);
     p_.fill = setting_.work / (steps * mmas * t_.cols / 2 * kFlopPerClock * sms);
     const int row_bytes =
         setting_.operands.widened() ? 128 * bits(setting_.operands.b.element) : 2048 * g_.splits;
-    const double smem_clocks =
-        std::max(mmas * (row_bytes + 32 * t_.cols) / kSmemBytesPerClock, g_.stage_bytes / c_.ingress_rate);
+    const double smem_clocks = std::max(mmas * (row_bytes + 32 * used_cols()) / kSmemBytesPerClock,
+                                        g_.stage_bytes / c_.ingress_rate);
     p_.smem_us = busiest_steps * smem_clocks / setting_.mhz;
     p_.l2_us = l2(busiest_steps);
     const double trip_us = c_.trip_us + (g_.multicast > 1 ? c_.multicast_us : 0);
@@ -126,10 +133,20 @@ class Estimator {
     return 2 + 1 / sharing + (setting_.operands.a.element == Element::int8 ? 1 : 0);
   }
 
+  // In an average tile. An expert's last has any number of tokens, up to the most that an expert has.
+  [[nodiscard]] double used_cols() const {
+    if (g_.widest_trim == 0) return t_.cols;
+    const double last = std::min<double>(t_.cols, static_cast<double>(gemm::most_rows_of_a_matrix(problem_)));
+    double saved = 0;
+    for (int cols = g_.trim_step; cols <= g_.widest_trim; cols += g_.trim_step)
+      saved += (t_.cols - cols) * std::clamp(last - (cols - g_.trim_step), 0.0, 1.0 * g_.trim_step) / last;
+    return t_.cols - saved * std::min(1.0, matrices_ / static_cast<double>(grid_.tiles_m));
+  }
+
   [[nodiscard]] double widening_clocks() const {
     const double consumers = t_.consumers * residents_;
-    return (setting_.operands.b.packed() ? c_.packed_clocks : c_.fp8_clocks) + c_.column_clocks * t_.cols +
-           c_.lone_clocks / (consumers * consumers);
+    return (setting_.operands.b.packed() ? c_.packed_clocks : c_.fp8_clocks) +
+           c_.column_clocks * used_cols() + c_.lone_clocks / (consumers * consumers);
   }
 
   [[nodiscard]] double type_cost() const {

@@ -75,7 +75,7 @@ class Generator {
     for (const TileCover& cover : covers_) {
       if (!best_clocks || cover.clocks <= slack * *best_clocks + kSlackClocks) add_schedules(cover);
       if (!best_clocks && !found_.empty()) best_clocks = cover.clocks;
-      if (!operands_.widened()) add_stream_k(cover);
+      operands_.widened() ? add_widening_stream_k(cover) : add_stream_k(cover);
     }
     return std::move(found_);
   }
@@ -274,6 +274,17 @@ class Generator {
     GemmConfig split = found_.back();
     split.split_k = static_cast<int>(capacity / patches);
     if (fits(split, task_)) found_.push_back(split);
+  }
+
+  // Widening takes every SM's time, so an idle one is missed even where the weights' bytes are the bound.
+  void add_widening_stream_k(const TileCover& cover) {
+    Tiling tiling = stored_directly(cover.tiling);
+    const bool is_uneven = cover.patches < round_up(cover.patches, cover.capacity) * 15 / 16 ||
+                           (problem_.experts > 0 && cover.patches < 16 * cover.capacity);
+    if (!is_uneven || tiling.cols > kMmaRows || tiling.cluster_m * tiling.cluster_n * tiling.cluster_k > 1)
+      return;
+    tiling.stream_k = true;
+    add(with_most_stages(tiling, operands_, task_.device.smem_bytes));
   }
 
   static Tiling stored_directly(Tiling tiling) {

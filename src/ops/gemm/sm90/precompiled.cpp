@@ -142,7 +142,7 @@ constexpr Tiling kWidenedExperts[]{
     widening(64, 8, 4, 4), widening(256, 8, 4, 2), widening(128, 16, 4, 2), widening(192, 32, 3, 1), broad(192, 64),
     broad(192, 128), broad(128, 176)};
 constexpr Tiling kWidenedGatedExperts[]{
-    widening(128, 8, 2, 2), widening(128, 8, 4, 4), widening(256, 16, 4, 2), widening(128, 32, 2, 2), broad(256, 64),
+    widening(128, 8, 2, 2), widening(128, 8, 4, 4), widening(128, 16, 2, 2), widening(128, 32, 2, 2), broad(256, 64),
     broad(256, 128)};
 constexpr Tiling kPromotedExperts[]{
     short_tile(16, 64), pingpong(64, 128, 1, 2), cooperative(128, 128, 1, 2), cooperative(128, 192, 1, 1)};
