@@ -57,7 +57,6 @@ struct Block {
   int worker;
   u32 rank;  // in the cluster: along M fastest, then N, then K
   int expert_patches = 0;
-  Schedule expert_schedule;  // under stream-K
 
   WW_DEVICE Block(const GemmParams& launch, u32 shared) : params(launch), smem(shared) {
     // A stream-K worker waits for later workers. Counting from the end makes those the earlier blocks, which
@@ -85,16 +84,6 @@ struct Block {
     return {params, smem + kG.table_offset};
   }
 
-  // Once the table is built.
-  WW_DEVICE void count_expert_patches() {
-    expert_patches = __shfl_sync(~0U, experts().patches(), 0);
-    if constexpr (kT.stream_k) expert_schedule = params.schedule.streaming(expert_patches);
-  }
-
-  WW_DEVICE const Schedule& schedule() const {
-    return kGrouped && kT.stream_k ? expert_schedule : params.schedule;
-  }
-
   // Under a grouped K, an expert without rows still takes a step, of zeros.
   WW_DEVICE int steps_of(int expert) const {
     return greater(1U, ceil_div<u32>(experts().rows_of(expert), kT.tile_k));
@@ -112,8 +101,8 @@ struct Block {
   };
 
   WW_DEVICE Pieces pieces() const {
-    Pieces walk{{schedule(), worker, kT.stream_k, k_rank(), kT.cluster_k}, *this};
-    if constexpr (kGrouped && !kT.stream_k) walk.end_at(expert_patches);
+    Pieces walk{{params.schedule, worker, kT.stream_k, k_rank(), kT.cluster_k}, *this};
+    if constexpr (kGrouped) walk.end_at(expert_patches);
     return walk;
   }
 
@@ -123,8 +112,7 @@ struct Block {
       const ExpertPatch patch = experts().at(patch_index);
       const int m = patch.m + m_rank() * kG.tile_m;
       const int n = (patch.n * kT.cluster_n + n_rank()) * kG.out_n;
-      const int n_end = lesser(n + kG.out_n, params.part_first_column[1]);
-      return {0, patch.expert, m, lesser(m + kG.tile_m, patch.m_end), n, n_end, 0, n};
+      return expert_tile(patch.expert, m, lesser(m + kG.tile_m, patch.m_end), n);
     }
     const Patch patch = params.schedule.order.at(patch_index);
     const int m = (patch.m * kT.cluster_m + m_rank()) * kG.tile_m;
@@ -136,6 +124,21 @@ struct Block {
             m,           lesser(m + kG.tile_m, params.m),
             n,           lesser(n + kG.out_n, params.part_first_column[part + 1]),
             part,        b_row};
+  }
+
+  // The stage's full barrier orders these two.
+  WW_DEVICE void name_tile(int stage, const Tile& tile) const {
+    ptx::store_shared_vector(smem + kG.names_offset + kNameBytes * stage,
+                             {u32(tile.b_batch), u32(tile.m), u32(tile.m_end), u32(tile.n)});
+  }
+
+  WW_DEVICE Tile named_tile(int stage) const {
+    const uint4 name = ptx::load_shared_vector(smem + kG.names_offset + kNameBytes * stage);
+    return expert_tile(name.x, name.y, name.z, name.w);
+  }
+
+  WW_DEVICE Tile expert_tile(int expert, int m, int m_end, int n) const {
+    return {0, expert, m, m_end, n, lesser(n + kG.out_n, params.part_first_column[1]), 0, n};
   }
 
   WW_DEVICE void init_barriers() const {

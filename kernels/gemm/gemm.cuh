@@ -63,8 +63,8 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
     typename B::Accumulators acc;
     Tile tile{};
     if (kTileFirst && (B::kTrims || me.consumer < B::kG.sharers)) {
-      tile = block.tile(piece.patch);
-      if constexpr (B::kO.widened()) epilogue.prefetch_terms(tile);
+      tile = B::kG.names_tiles ? main_loop.named_tile() : block.tile(piece.patch);
+      if (B::kO.widened() && me.consumer < B::kG.sharers) epilogue.prefetch_terms(tile);
     }
     const int tokens = B::kTrims ? __shfl_sync(~0U, tile.m_end - tile.m, 0) : 0;
     bool idle = false;  // an expert's rows end before this consumer's
@@ -132,7 +132,7 @@ WW_DEVICE void run_block(const GemmParams& params) {
     }
   }
   __syncthreads();
-  if constexpr (B::kGrouped) block.count_expert_patches();
+  if constexpr (B::kGrouped) block.expert_patches = __shfl_sync(~0U, block.experts().patches(), 0);
   if constexpr (kG.cluster > 1) ptx::cluster_arrive_relaxed();
   if constexpr (kG.multicast > 1) ptx::cluster_wait();  // nothing may signal a barrier that is not ready
 

@@ -77,6 +77,12 @@ class MainLoop {
   // Passes over the stages that the other consumer of a pingpong pair takes.
   WW_DEVICE void skip(const Piece& piece) { position_.skip(piece.end_step - piece.first_step); }
 
+  // Waits for the next piece's first stage.
+  WW_DEVICE Tile named_tile() const {
+    ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
+    return block_.named_tile(position_.stage);
+  }
+
   // `meanwhile(steps so far)` runs in each step, while the tensor cores are busy. Once `idle()` holds, the
   // accumulators are not wanted, and the remaining stages are only passed on. If the block trims its tiles,
   // only the first `tokens` columns are wanted.

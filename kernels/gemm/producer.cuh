@@ -98,6 +98,7 @@ class Producer {
     Source<kO.a, kT.tile_k, kO.a_major_m, kG.tile_m, kG.tile_m, B::kGrouped ? ragged_box_rows(kG.tile_m) : 0>
         a;
     typename SourceOfB<B>::Type b;
+    Tile tile;
 
     // Under swiglu the up weights' map is as far into the next BoxMaps.
     WW_DEVICE const TensorMap* b_map(int half) const {
@@ -181,9 +182,9 @@ class Producer {
 
   WW_DEVICE Sources sources(int patch) const {
     const Tile tile = block_.tile(patch);
-    Sources from{
-        {params_.a, tile.m, kO.norm ? 0 : tile.m_end - tile.m, tile.batch * params_.a_batch_step},
-        {params_.b[tile.part], tile.b_row, tile.n_end - tile.n, tile.b_batch * params_.b_batch_step}};
+    Sources from{{params_.a, tile.m, kO.norm ? 0 : tile.m_end - tile.m, tile.batch * params_.a_batch_step},
+                 {params_.b[tile.part], tile.b_row, tile.n_end - tile.n, tile.b_batch * params_.b_batch_step},
+                 tile};
     // These maps have a matrix that starts at each row. The first step begins before it, where TMA gives
     // zeros, so that the last ends with the expert's rows.
     if constexpr (B::kGroupedK) {
@@ -213,6 +214,7 @@ class Producer {
   // Also tells the barrier how many bytes to expect, A's included.
   WW_DEVICE void fill_b(int stage, const Sources& from, int step) const {
     const u32 full = block_.stage_full(stage);
+    if (kG.names_tiles && step == 0) block_.name_tile(stage, from.tile);
     ptx::mbarrier_arrive_expect(full, from.a.bytes + kHalves * from.b.bytes);  // whoever loads them
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {

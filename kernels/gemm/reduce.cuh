@@ -138,7 +138,7 @@ class WorkspaceReduction {
 
   WW_DEVICE void collect(typename B::Accumulators& acc, const Piece& piece) const {
     const int first = block_.worker + 1;
-    const int end = first + contributors(block_.schedule(), block_.worker, piece);
+    const int end = first + contributors(block_.params.schedule, block_.worker, piece);
     for (int worker = first + me_.thread; worker < end; worker += kWarpgroup) {
       ptx::spin_until([&] { return ptx::load_acquire(flag(worker)) == block_.params.ticket; });
       *flag(worker) = 0;

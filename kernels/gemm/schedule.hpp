@@ -58,13 +58,6 @@ struct PatchOrder {
   }
 };
 
-// Of a stream-K schedule's patches. Sharing one full wave along with the partial one cuts a patch at most
-// once.
-template <class Count>
-WW_SHARED Count patches_to_share(Count patches, Count workers) {
-  return patches % workers == 0 ? 0 : lesser(patches, patches % workers + workers);
-}
-
 // The first `whole_patches` are dealt out in turn. The steps of the `shared_patches` after them are laid end
 // to end and cut into one even range for each worker: that is stream-K, and split-K when the cuts fall in the
 // same places in every patch.
@@ -76,15 +69,7 @@ struct Schedule {
   int shared_patches = 0;  // if any, they hold at least one step for each worker
 
   [[nodiscard]] WW_SHARED int range_start(int worker) const {
-    const u32 total = shared_patches * steps;
-    return static_cast<int>(total / workers * worker + total % workers * worker / workers);
-  }
-
-  // The same workers and steps for a grouped product's patches, which the host cannot count.
-  [[nodiscard]] WW_SHARED Schedule streaming(int patches) const {
-    const auto wanted = static_cast<int>(patches_to_share<u32>(patches, workers));
-    const int shared = wanted * steps < workers ? 0 : wanted;
-    return {.steps = steps, .workers = workers, .whole_patches = patches - shared, .shared_patches = shared};
+    return static_cast<int>(static_cast<u64>(shared_patches * steps) * worker / workers);
   }
 };
 

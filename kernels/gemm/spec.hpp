@@ -68,6 +68,7 @@ constexpr int kSlabRowBytes = 128;
 constexpr int kChunkBytes = kMmaRows * kSlabRowBytes;  // the output leaves in chunks of up to 64 x 64
 constexpr int kGroupBytes = kWarpgroup * 16;           // a consumer's accumulators for 8 columns
 constexpr int kMaxStages = 24;
+constexpr int kNameBytes = 16;
 constexpr int kWidestPartial = 128;       // columns
 constexpr int kHalfSmBytes = 113 * 1024;  // two blocks of this size share an SM
 
@@ -92,6 +93,7 @@ struct Geometry {
   int scale_grain;   // rows of B that share a block scale in every tile
   // An expert's tile with few tokens multiplies only a multiple of `trim_step` columns, up to `widest_trim`.
   int trim_step, widest_trim;
+  bool names_tiles;  // the producer leaves each tile's place beside its first stage
   int out_blocks, out_groups;
   int chunks_across, chunks, held_chunks;
   int multicast, cluster;
@@ -103,8 +105,8 @@ struct Geometry {
   int unit_groups, units;         // what the blocks of a K split divide among them to add up
   int inbox_bytes;                // for each consumer
   bool inbox_in_stages, staging_in_stages;
-  int inbox_offset, sums_offset, staging_offset, scale_offset, table_offset, resident_offset, barrier_offset,
-      smem_bytes;
+  int inbox_offset, sums_offset, staging_offset, scale_offset, table_offset, names_offset, resident_offset,
+      barrier_offset, smem_bytes;
 
   int threads, blocks_per_sm;
   int entry_registers, producer_registers, consumer_registers;  // all 0 if none are moved
@@ -146,7 +148,10 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.scales_sums = spec.operands.b.element == Element::int4 && spec.operands.b.scale.depth == kScaleBlock &&
                   g.accumulators <= 8 && t.consumers_k > 1;
   g.scale_grain = lesser(greater(1, spec.operands.b.scale.rows), g.out_n & -g.out_n);
-  if (spec.operands.expert_slots > 0 && !spec.operands.a_major_m && t.swapped && !spec.operands.a.scaled()) {
+  // Its consumers must know the tile beforehand. A pingpong pair has time to look it up, and others are told.
+  const bool swaps_experts = spec.operands.expert_slots > 0 && !spec.operands.a_major_m && t.swapped;
+  g.names_tiles = swaps_experts && spec.operands.widened();
+  if (g.names_tiles || (swaps_experts && t.pingpong && !spec.operands.a.scaled())) {
     g.trim_step = round_up(ceil_div(t.cols, 4), 8);
     const bool is_tight = spec.operands.widened() && t.cols > 64;  // see loop_registers
     g.widest_trim = is_tight ? g.trim_step : (t.cols - 1) / g.trim_step * g.trim_step;
@@ -199,7 +204,8 @@ WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
   }
   g.stage_scales = t.tile_k / kScaleBlock * g.slab_scales;
   g.table_offset = g.scale_offset + 4 * (t.stages * g.stage_scales + t.consumers * g.tile_scales);
-  g.resident_offset = g.table_offset + 8 * spec.operands.expert_slots;
+  g.names_offset = g.table_offset + 8 * spec.operands.expert_slots;
+  g.resident_offset = g.names_offset + (g.names_tiles ? kNameBytes * t.stages : 0);
   g.barrier_offset = g.resident_offset + (spec.operands.norm ? kResidentBytes : 0);
   g.smem_bytes = g.barrier_offset + 8 * (2 * t.stages + t.consumers);
 }

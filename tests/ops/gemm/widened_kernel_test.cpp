@@ -126,7 +126,7 @@ TEST_P(GpuKernelWidenedExperts, IsRightOnAnyRouting) {
        {std::vector<int>{}, {0, 0, 250, 250, 250}, {0, 0, 0, 0, 0}, {100, 7, -3, 999, 4}})
     EXPECT_GE(expect_right(problems, {.cold_weights = false, .ends = ends}), 3)
         << testing::PrintToString(ends);
-  // Fewer tiles than SMs and more, of every trimmed width, with steps enough to share.
+  // Fewer tiles than SMs and more, of every trimmed width.
   for (const auto& [m, experts] : {std::pair(4, 32), {700, 30}}) {
     for (GemmProblem& problem : problems)
       std::tie(problem.m, problem.n, problem.k, problem.experts) = std::tuple(m, 2880, 2880, experts);
@@ -136,7 +136,7 @@ TEST_P(GpuKernelWidenedExperts, IsRightOnAnyRouting) {
 
 INSTANTIATE_TEST_SUITE_P(, GpuKernelWidenedExperts,
                          testing::Values(widening_kinds()[0], widening_kinds()[1], widening_kinds()[2],
-                                         widening_kinds()[4], widening_kinds()[5]),
+                                         widening_kinds()[5]),
                          testing::PrintToStringParamName());
 
 }  // namespace

@@ -50,17 +50,19 @@ struct Constants {
   double table_us = 0.722;         // reading the experts' totals, before the first load
 
   // For each fragment of narrow weights, where they and not the tensor cores set the pace.
-  double packed_clocks = 19.8;
+  double packed_clocks = 16.6;
   double fp8_clocks = 36.5;
-  double column_clocks = 0.29;       // more, for each column of the tile
-  double lone_clocks = 20.7;         // more, over the square of the consumers on an SM
-  double widening_start_us = 0.681;  // the first and last batches, which nothing overlaps
+  double column_clocks = 0.332;      // more, for each column of the tile
+  double lone_clocks = 19.9;         // more, over the square of the consumers on an SM
+  double widening_start_us = 0.602;  // the first and last batches, which nothing overlaps
+  double fp8_page_bytes = 14.3;      // `page_bytes`, for FP8 that is widened
+  double handover_us = 1.14;         // stream-K's pause for another block's sums, in which nothing is widened
 };
 
 constexpr std::size_t kDenseConstants = 24;  // the first so many describe 16-bit products without experts
 constexpr std::size_t kUnwidenedConstants = 32;
 
-constexpr std::array<std::pair<const char*, double Constants::*>, 37> kConstantNames{{
+constexpr std::array<std::pair<const char*, double Constants::*>, 39> kConstantNames{{
     {"light_clock_mhz", &Constants::light_clock_mhz},
     {"tensor_duty", &Constants::tensor_duty},
     {"step_clocks", &Constants::step_clocks},
@@ -98,6 +100,8 @@ constexpr std::array<std::pair<const char*, double Constants::*>, 37> kConstantN
     {"column_clocks", &Constants::column_clocks},
     {"lone_clocks", &Constants::lone_clocks},
     {"widening_start_us", &Constants::widening_start_us},
+    {"fp8_page_bytes", &Constants::fp8_page_bytes},
+    {"handover_us", &Constants::handover_us},
 }};
 
 }  // namespace warpwright::cost_model

@@ -63,8 +63,8 @@ class Estimator {
         real_rows_(
             std::min<double>(g_.tile_m, static_cast<double>(problem_.m) /
                                             (problem_.experts > 0 ? static_cast<double>(grid_.tiles_m) : 1))),
-        workers_(static_cast<double>(
-            problem_.experts > 0 && !t_.stream_k ? std::min(grid_.workers, grid_.patches) : grid_.workers)),
+        workers_(static_cast<double>(problem_.experts > 0 ? std::min(grid_.workers, grid_.patches)
+                                                          : grid_.workers)),
         residents_(g_.blocks_per_sm == 2 && grid_.workers > capacity_ ? 2 : 1) {}
 
   Prediction run() {
@@ -87,7 +87,6 @@ class Estimator {
  private:
   // The routing decides how full the last is, except that few rows can make no more tiles than one each.
   [[nodiscard]] double expert_waves(double filled) const {
-    if (t_.stream_k) return filled;
     const auto most = static_cast<double>(ceil_div<i64>(problem_.m * grid_.patches_n, capacity_));
     return most - filled < 1 ? most : std::max(1.0, filled + 0.5);
   }
@@ -206,7 +205,12 @@ class Estimator {
     const double rereads =
         b_stays ? 0 : std::ceil(static_cast<double>(grid_.patches_m) / matrices_ / band_rows_ - 1e-9) - 1;
     const double bytes = setting_.bytes + static_cast<double>(problem_.batch) * matrices_ * b_bytes * rereads;
-    return bytes * (1 + c_.page_bytes / (gemm::kSlabRowBytes * g_.slabs)) / setting_.peaks.hbm_gb_per_s / 1e3;
+    return bytes * (1 + page_loss()) / setting_.peaks.hbm_gb_per_s / 1e3;
+  }
+
+  [[nodiscard]] double page_loss() const {
+    if (!setting_.operands.widened()) return c_.page_bytes / (gemm::kSlabRowBytes * g_.slabs);
+    return setting_.operands.b.packed() ? 0 : c_.fp8_page_bytes / t_.tile_k;  // a strip's run is long
   }
 
   void reduction() {
@@ -217,6 +221,7 @@ class Estimator {
     } else if (grid_.shared_patches > 0) {
       const double shares = std::ceil(workers_ / static_cast<double>(grid_.shared_patches));
       p_.reduction_us = c_.workspace_us + sum_bytes * shares / c_.workspace_rate / setting_.mhz;
+      if (setting_.operands.widened()) p_.reduction_us += c_.handover_us;
     }
   }
 

@@ -279,8 +279,7 @@ class Generator {
   // Widening takes every SM's time, so an idle one is missed even where the weights' bytes are the bound.
   void add_widening_stream_k(const TileCover& cover) {
     Tiling tiling = stored_directly(cover.tiling);
-    const bool is_uneven = cover.patches < round_up(cover.patches, cover.capacity) * 15 / 16 ||
-                           (problem_.experts > 0 && cover.patches < 16 * cover.capacity);
+    const bool is_uneven = cover.patches < round_up(cover.patches, cover.capacity) * 15 / 16;
     if (!is_uneven || tiling.cols > kMmaRows || tiling.cluster_m * tiling.cluster_n * tiling.cluster_k > 1)
       return;
     tiling.stream_k = true;
@@ -333,7 +332,7 @@ Tiling with_most_stages(Tiling tiling, const Operands& operands, int smem_bytes)
     const int tables = tried.consumers * (8 + 4 * geometry.tile_scales) + 8 * operands.expert_slots +
                        (operands.norm ? kResidentBytes : 0) + geometry.scale_offset - geometry.sums_offset;
     return (smem_bytes - staging - inboxes - padding - tables) /
-           (geometry.stage_bytes + 4 * geometry.stage_scales + 16);
+           (geometry.stage_bytes + 4 * geometry.stage_scales + 16 + (geometry.names_tiles ? kNameBytes : 0));
   };
   // Each step costs a round of barriers, so thin tiles take deeper steps while enough stages remain.
   const int slab = least_tile_k(operands);

@@ -15,7 +15,6 @@ namespace {
 constexpr std::int64_t kMaxCount = (std::int64_t{1} << 31) - 4096;  // leaves room for a patch past the edge
 constexpr int kMaxCluster = 8;
 constexpr int kMaxExperts = 4096;
-constexpr int kMaxSharers = 1 << 16;  // `range_start` multiplies two such counts in 32 bits
 
 bool tma_takes(const Storage& stored) {
   constexpr std::int64_t kMaxStride = std::int64_t{1} << 39;
@@ -101,8 +100,7 @@ class Rules {
     if (t_.pingpong && (t_.stream_k || t_.store == StoreMode::overlapped)) {
       return refuse("pingpong goes with neither stream-K nor the overlapped store");
     }
-    const bool may_stream = is_widened(problem_) && config_.split_k == 1;
-    if (problem_.experts > 0 && (config_.waves == 0 || (t_.stream_k && !may_stream))) {
+    if (problem_.experts > 0 && (config_.waves == 0 || t_.stream_k)) {
       return refuse(
           "only the GPU knows how many tiles experts have, so they need the plain persistent schedule");
     }
@@ -185,8 +183,6 @@ class Rules {
     if (std::max(most_patches, blocks) > kMaxCount / 2 || grid.shared_patches * grid.steps > kMaxCount) {
       return refuse("{} tiles of {} steps are too many to count", grid.patches, grid.steps);
     }
-    if (t_.stream_k && grid.workers > kMaxSharers)
-      return refuse("{} workers are too many to share K", grid.workers);
     if (sms < task_.device.sm_count && blocks > sms) {
       return refuse("{} blocks would spread over more than the {} SMs allowed", blocks, sms);
     }

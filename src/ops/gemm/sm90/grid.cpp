@@ -56,14 +56,13 @@ Grid grid_of(const GemmConfig& config, const Geometry& geometry, const GemmProbl
 
   const i64 most = std::max(1, capacity * config.waves);
   if (problem.experts > 0) {
-    // Each row may have an expert to itself.
-    grid.workers = tiling.stream_k ? most : std::min(most, problem.m * grid.patches_n);
-    if (tiling.stream_k) grid.shared_patches = std::max<i64>(1, patches_to_share(grid.patches, most));
+    grid.workers = std::min(most, problem.m * grid.patches_n);  // each row may have an expert to itself
   } else if (config.split_k > 1) {
     grid.workers = grid.patches * config.split_k;
     grid.shared_patches = grid.patches;
   } else if (tiling.stream_k && config.waves > 0 && grid.patches % most != 0) {
-    grid.shared_patches = patches_to_share(grid.patches, most);
+    // Sharing one full wave along with the partial one cuts a patch at most once.
+    grid.shared_patches = std::min(grid.patches, grid.patches % most + most);
     grid.workers = std::min(most, grid.shared_patches * grid.steps);
   } else if (config.waves == 0) {
     grid.workers = grid.patches;

@@ -76,6 +76,14 @@ constexpr Tiling broad(int weight_rows, int tokens, int cluster_k = 1) {
   return tiling;
 }
 
+constexpr Tiling streamed(Tiling tiling) {
+  tiling.stream_k = true;
+  return tiling;
+}
+
+// An expert's tokens take the columns, of which it multiplies only those that it needs.
+constexpr Tiling kTrimmed{
+    .rows = 128, .cols = 144, .pingpong = true, .swapped = true, .cluster_n = 2, .store = staged};
 constexpr Tiling kWide{.cluster_m = 2};
 constexpr Tiling kWideStreamK{.cluster_m = 2, .stream_k = true, .store = staged};
 
@@ -131,18 +139,19 @@ constexpr Tiling kWidened[]{
     widening(64, 32, 2, 2), widening(64, 32, 2, 2, 2), widening(192, 32, 3, 1), widening(192, 32, 3, 1, 2),
     widening(192, 32, 3, 1, 4), widening(64, 64, 2, 2), widening(64, 64, 2, 2, 2), widening(192, 64, 3, 1),
     broad(192, 64, 2), broad(192, 64, 4), broad(256, 64), broad(128, 96), broad(128, 96, 2), broad(192, 96), broad(128, 128),
-    broad(128, 128, 2), broad(192, 128), broad(192, 128, 2), broad(256, 128), broad(128, 176)};
+    broad(128, 128, 2), broad(192, 128), broad(192, 128, 2), broad(256, 128), broad(128, 176),
+    streamed(widening(64, 16, 4, 4)), streamed(widening(64, 32, 2, 2))};
 constexpr Tiling kWidenedGated[]{
-    widening(128, 8, 2, 2), widening(128, 16, 4, 4), widening(256, 16, 4, 2), widening(128, 32, 2, 2),
-    widening(128, 64, 2, 2), broad(256, 64), broad(256, 96), broad(256, 128)};
+    widening(128, 8, 4, 4), widening(128, 16, 4, 4), widening(128, 16, 2, 2), widening(128, 32, 2, 2),
+    widening(128, 64, 2, 2), broad(256, 64), broad(256, 96), broad(256, 128), streamed(widening(128, 32, 2, 2))};
 constexpr Tiling kWidenedNormed[]{
     widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2), widening(192, 8, 3, 1, 2), widening(192, 8, 3, 1, 4)};
-constexpr Tiling kWidenedNormedGated[]{widening(128, 8, 4, 4), widening(256, 8, 4, 2)};
+constexpr Tiling kWidenedNormedGated[]{widening(128, 8, 4, 4)};
 constexpr Tiling kWidenedExperts[]{
-    widening(64, 8, 4, 4), widening(256, 8, 4, 2), widening(128, 16, 4, 2), widening(192, 32, 3, 1), broad(192, 64),
+    widening(64, 8, 4, 4), widening(128, 8, 4, 2), widening(128, 16, 4, 2), widening(192, 32, 3, 1), broad(192, 64),
     broad(192, 128), broad(128, 176)};
 constexpr Tiling kWidenedGatedExperts[]{
-    widening(128, 8, 2, 2), widening(128, 8, 4, 4), widening(128, 16, 2, 2), widening(128, 32, 2, 2), broad(256, 64),
+    widening(128, 8, 4, 4), widening(256, 8, 4, 2), widening(128, 16, 2, 2), widening(128, 32, 2, 2), broad(256, 64),
     broad(256, 128)};
 constexpr Tiling kPromotedExperts[]{
     short_tile(16, 64), pingpong(64, 128, 1, 2), cooperative(128, 128, 1, 2), cooperative(128, 192, 1, 1)};
@@ -195,10 +204,12 @@ std::vector<Tiling> precompiled_tilings(const Operands& operands) {
     } else {
       add(gated ? Shapes(kWidenedGated) : kWidened);
     }
-    // The formats share these lists, and FP8 takes more room.
+    // The formats share these lists, and FP8 takes more room. It streams badly in rows of 128 bytes.
     std::erase_if(tilings, [&](const Tiling& tiling) {
       const KernelSpec spec{tiling, operands};
-      return tiling.stages < 3 ||
+      const bool is_shallow = !operands.b.packed() && operands.expert_slots == 0 && tiling.cols <= kMmaRows &&
+                              tiling.tile_k == kScaleBlock;
+      return tiling.stages < 3 || is_shallow ||
              loop_registers(spec, geometry_of(spec)) > most_loop_registers(tiling, operands);
     });
   } else if (operands.expert_slots > 0 && operands.a_major_m) {
@@ -207,6 +218,7 @@ std::vector<Tiling> precompiled_tilings(const Operands& operands) {
     add(kChainedExperts);
   } else if (operands.expert_slots > 0) {
     add(operands.promoted ? Shapes(kPromotedExperts) : kExperts);
+    if (gated && !operands.promoted) add({&kTrimmed, 1});
   } else if (operands.promoted && gated) {
     add(kPromotedGated);
   } else if (operands.b.scaled()) {
