@@ -11,26 +11,12 @@ constexpr int kVector = 8;  // elements in 16 bytes
 constexpr int kMostSortThreads = 1024;
 constexpr int kMostThreads = 256;  // of the other kernels
 
-// Experts that start within so many rows are prefetched: with few pairs, theirs are the first tiles.
-constexpr int kLeadingRows = 16;
-
-struct Leading {
-  int count;
-  int experts[kLeadingRows];
-};
-
-// The weights that the next product reads first. Each matrix is two halves, such as its gates and up weights.
+// The weights that the next kernel reads first. Each matrix is two halves, its gates and its up weights.
 struct Prefetch {
   const void* weights;  // or null
   i64 expert_stride;    // in bytes, like the rest
   i64 half;
   int for_each_block;
-};
-
-// Starts the second product's weights on their way while the first ends. It runs between the two.
-struct AheadParams {
-  const Leading* leading;
-  Prefetch prefetch;
 };
 
 constexpr int kMostRouted = 1024;  // experts to choose from
@@ -61,7 +47,6 @@ struct SortParams {
   bool int64_choices;
   Prefetch prefetch;
   ChooseParams router;  // if it has logits, it gives the choices
-  Leading* leading;     // written if there is a prefetch
 };
 
 // In dynamic shared memory: two counts for each expert and for none, and a word for each thread.

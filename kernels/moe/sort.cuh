@@ -3,7 +3,6 @@
 #pragma once
 
 #include "kernels/moe/choose.cuh"
-#include "kernels/moe/prefetch.cuh"
 #include "kernels/ptx/global.cuh"
 #include "kernels/ptx/sync.cuh"
 
@@ -13,6 +12,9 @@ namespace warpwright::moe {
 constexpr int kPieceLoads = 4;
 constexpr int kPieceWidth = kPieceLoads * 32 * kVector;
 
+// Experts that start within so many rows are prefetched: with few pairs, theirs are the first tiles.
+constexpr int kLeadingRows = 16;
+
 struct Piece {
   uint4 vectors[kPieceLoads];
 };
@@ -21,7 +23,8 @@ class Sorter {
  public:
   struct Shared {
     int warp_totals[kMostSortThreads / 32];
-    Leading leading;
+    int leading[kLeadingRows];
+    int leading_count;
     int chosen[kMostSelfRouted * kMostChosen];
   };
 
@@ -41,7 +44,7 @@ class Sorter {
     const int first = lesser<int>(blockIdx.x * share, params_.pairs);
     const int end = lesser(first + share, params_.pairs);
     for (int i = threadIdx.x; i < 2 * (params_.experts + 1); i += threads) next_[i] = 0;
-    if (threadIdx.x == 0) shared_.leading.count = 0;
+    if (threadIdx.x == 0) shared_.leading_count = 0;
     __syncthreads();
     ptx::wait_for_prior_grids();
 
@@ -53,10 +56,7 @@ class Sorter {
     __syncthreads();
     scan();
     __syncthreads();
-    if (warp() == warps() - 1 && params_.prefetch.weights != nullptr) {
-      prefetch(params_.prefetch, shared_.leading);
-      if (blockIdx.x == 0 && lane() == 0) *params_.leading = shared_.leading;
-    }
+    if (warp() == warps() - 1) prefetch();
 
     for (int base = first; base < end;) {
       if (warp() == 0) place(base, count);
@@ -150,11 +150,23 @@ class Sorter {
       const int rows = next_[expert] + later_[expert];
       next_[expert] += row;
       if (expert == params_.experts) break;
-      if (rows > 0 && row < kLeadingRows)
-        shared_.leading.experts[atomicAdd(&shared_.leading.count, 1)] = expert;
+      if (rows > 0 && row < kLeadingRows) shared_.leading[atomicAdd(&shared_.leading_count, 1)] = expert;
       row += rows;
       if (blockIdx.x == 0) params_.ends[expert] = row;
     }
+  }
+
+  // By one warp, with a lane for each half of a leading expert. Every block takes its own slice of each.
+  WW_DEVICE void prefetch() const {
+    constexpr int kLine = 128;
+    const Prefetch& wanted = params_.prefetch;
+    const int halves = 2 * shared_.leading_count;
+    if (wanted.weights == nullptr || lane() >= halves) return;
+    const int slice = wanted.for_each_block / halves / kLine * kLine;
+    const i64 start = i64{blockIdx.x} * slice;
+    const i64 bytes = lesser<i64>(slice, wanted.half - start);
+    const i64 half = shared_.leading[lane() / 2] * wanted.expert_stride + lane() % 2 * wanted.half;
+    if (bytes > 0) ptx::bulk_prefetch(static_cast<const u8*>(wanted.weights) + half + start, bytes);
   }
 
   // By one warp. Turns the slots from experts into rows, which are complemented where there is no expert.

@@ -17,8 +17,6 @@ void Kernels::sort(SortParams params, Stream /*stream*/) const {
   compute_reference(params);
 }
 
-void Kernels::fetch_ahead(AheadParams /*params*/, int /*pairs*/, Stream /*stream*/) const {}
-
 void Kernels::gate(const GateParams& params, Stream /*stream*/) const {
   compute_reference(params, state_->dtype);
 }

@@ -15,7 +15,7 @@ namespace {
 // Up to here the first product waits for weights alone, and the sort starts to fetch them.
 constexpr int kFewPairs = 256;
 static_assert(kFewPairs / 32 >= kMostSelfRouted);  // a warp for each token
-constexpr int kPrefetchBytes = 12 << 20;
+constexpr int kPrefetchBytes = 8 << 20;
 
 // Unless told of so few blocks, ptxas saves registers by waiting for one load before it starts the next.
 gpu::KernelSource typed_source(std::string_view function, std::string_view params, DType dtype,
@@ -28,9 +28,6 @@ gpu::KernelSource typed_source(std::string_view function, std::string_view param
 gpu::KernelSource sort_source(DType dtype) {
   return typed_source("sort", "SortParams", dtype, "kMostSortThreads");
 }
-gpu::KernelSource ahead_source() {
-  return ops::kernel_source("moe", "warpwright_moe_ahead", "32", "fetch_ahead", "AheadParams");
-}
 gpu::KernelSource gate_source(DType dtype) { return typed_source("gate", "GateParams", dtype); }
 gpu::KernelSource combine_source(DType dtype) { return typed_source("combine", "CombineParams", dtype); }
 gpu::KernelSource choose_source(DType dtype) { return typed_source("choose", "ChooseParams", dtype); }
@@ -38,7 +35,7 @@ gpu::KernelSource choose_source(DType dtype) { return typed_source("choose", "Ch
 }  // namespace
 
 std::vector<gpu::KernelSource> Op::shipped_kernels() {
-  std::vector<gpu::KernelSource> sources{ahead_source()};
+  std::vector<gpu::KernelSource> sources;
   for (const DType dtype : {DType::bf16, DType::fp16})
     sources.insert(sources.end(),
                    {sort_source(dtype), gate_source(dtype), combine_source(dtype), choose_source(dtype)});
@@ -49,9 +46,7 @@ struct Kernels::State {
   int device;
   int sms;
   bool limited;  // blocks that start early would then wait on the SMs that are meant to stay free
-  gpu::Kernel sort, gate, combine, choose, ahead;
-
-  [[nodiscard]] bool prefetches(int pairs) const { return pairs <= kFewPairs && !limited; }
+  gpu::Kernel sort, gate, combine, choose;
 
   // Few warps go to as many SMs as can be.
   template <class Params>
@@ -79,8 +74,7 @@ Kernels::Kernels(DType dtype, const PlanOptions& options) {
                                          {device, sort_source(dtype)},
                                          {device, gate_source(dtype)},
                                          {device, combine_source(dtype)},
-                                         {device, choose_source(dtype)},
-                                         {device, ahead_source()}});
+                                         {device, choose_source(dtype)}});
 }
 
 void Kernels::sort(SortParams params, Stream stream) const {
@@ -88,7 +82,7 @@ void Kernels::sort(SortParams params, Stream stream) const {
       (params.router.tokens > kMostSelfRouted || params.experts > kFewExperts))
     choose(std::exchange(params.router, {}), stream);
   const int threads = std::clamp(round_up(params.pairs / 4, 32), kFewPairs, kMostSortThreads);
-  if (!state_->prefetches(params.pairs)) params.prefetch.weights = nullptr;
+  if (params.pairs > kFewPairs || state_->limited) params.prefetch.weights = nullptr;
   params.prefetch.for_each_block = kPrefetchBytes / state_->sms;
   const gpu::DeviceScope scope(state_->device);
   state_->sort.launch({.blocks = {static_cast<unsigned>(state_->sms), 1, 1},
@@ -97,17 +91,6 @@ void Kernels::sort(SortParams params, Stream stream) const {
                        .dependent = !state_->limited,
                        .leaves_room = threads < kMostSortThreads},
                       params, stream);
-}
-
-void Kernels::fetch_ahead(AheadParams params, int pairs, Stream stream) const {
-  if (!state_->prefetches(pairs)) return;
-  params.prefetch.for_each_block = kPrefetchBytes / state_->sms;
-  const gpu::DeviceScope scope(state_->device);
-  state_->ahead.launch({.blocks = {static_cast<unsigned>(state_->sms), 1, 1},
-                        .threads = 32,
-                        .dependent = true,
-                        .leaves_room = true},
-                       params, stream);
 }
 
 void Kernels::gate(const GateParams& params, Stream stream) const {

@@ -17,8 +17,6 @@ class Kernels {
 
   // It decides whether to prefetch, and whether a router needs a launch of its own.
   void sort(SortParams params, Stream stream) const;
-  // Launches nothing unless the sort of as many pairs prefetched.
-  void fetch_ahead(AheadParams params, int pairs, Stream stream) const;
   void gate(const GateParams& params, Stream stream) const;
   void combine(const CombineParams& params, Stream stream) const;
   void choose(const ChooseParams& params, Stream stream) const;

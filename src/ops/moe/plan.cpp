@@ -14,7 +14,7 @@ namespace moe {
 
 // Where the arrays between the launches start in the workspace.
 struct Offsets {
-  std::size_t chosen, shares, leading, places, ends, rows, product, activated, scratch;
+  std::size_t chosen, shares, places, ends, rows, product, activated, scratch;
 };
 
 namespace {
@@ -30,7 +30,6 @@ Offsets offsets_of(const MoeProblem& problem, bool fused, bool routes) {
   };
   return {.chosen = take(routes ? 4 * pairs : 0),
           .shares = take(routes ? 4 * pairs : 0),
-          .leading = take(sizeof(Leading)),
           .places = take(4 * pairs),
           .ends = take(4 * problem.experts),
           .rows = take(2 * pairs * problem.hidden),
@@ -69,7 +68,6 @@ struct MoePlan::State {
         down(products.down, options),
         fused(products.gate_up.activation != Activation::none),
         gate_up_bytes(moe::matrix_bytes(products.gate_up)),
-        down_bytes(moe::matrix_bytes(products.down)),
         offsets(moe::offsets_of(given, fused, routes)),
         workspace_bytes(offsets.scratch + std::max(gate_up.workspace_bytes(), down.workspace_bytes())) {}
 
@@ -84,7 +82,7 @@ struct MoePlan::State {
   moe::Kernels kernels;
   GemmPlan gate_up, down;
   bool fused;
-  moe::MatrixBytes gate_up_bytes, down_bytes;
+  moe::MatrixBytes gate_up_bytes;
   moe::Offsets offsets;
   std::size_t workspace_bytes;
 };
@@ -131,18 +129,12 @@ void MoePlan::State::launch(MoeArguments arguments, moe::ChooseParams router, Wo
                 {base + offsets.scratch, plan.workspace_bytes()}, stream);
   };
 
-  auto* const leading = reinterpret_cast<moe::Leading*>(base + offsets.leading);
-  const auto prefetch_of = [](const ExpertWeights& weights, const moe::MatrixBytes& bytes) {
-    return moe::Prefetch{weights.data, bytes.stride, bytes.extent / 32 * 16};
-  };
+  const moe::Prefetch prefetch{arguments.gate_up.data, gate_up_bytes.stride, gate_up_bytes.extent / 32 * 16};
   kernels.sort({arguments.x, arguments.chosen, rows, places, ends, tokens * top, top,
-                static_cast<int>(problem.experts), hidden, problem.int64_choices,
-                prefetch_of(arguments.gate_up, gate_up_bytes), router, leading},
+                static_cast<int>(problem.experts), hidden, problem.int64_choices, prefetch, router},
                stream);
   multiply(gate_up, rows, problem.gate_up, arguments.gate_up, product);
-  if (fused) {
-    kernels.fetch_ahead({leading, prefetch_of(arguments.down, down_bytes)}, tokens * top, stream);
-  } else {
+  if (!fused) {
     kernels.gate({product, activated, tokens * top, static_cast<int>(problem.inner),
                   moe::nonlinearity_of(problem.activation), problem.interleaved},
                  stream);
