@@ -148,20 +148,24 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.scales_sums = spec.operands.b.element == Element::int4 && spec.operands.b.scale.depth == kScaleBlock &&
                   g.accumulators <= 8 && t.consumers_k > 1;
   g.scale_grain = lesser(greater(1, spec.operands.b.scale.rows), g.out_n & -g.out_n);
-  // Its consumers must know the tile beforehand. A pingpong pair has time to look it up, and others are told.
-  const bool swaps_experts = spec.operands.expert_slots > 0 && !spec.operands.a_major_m && t.swapped;
-  g.names_tiles = swaps_experts && spec.operands.widened();
-  if (g.names_tiles || (swaps_experts && t.pingpong && !spec.operands.a.scaled())) {
-    g.trim_step = round_up(ceil_div(t.cols, 4), 8);
-    const bool is_tight = spec.operands.widened() && t.cols > 64;  // see loop_registers
-    g.widest_trim = is_tight ? g.trim_step : (t.cols - 1) / g.trim_step * g.trim_step;
-  }
   g.out_blocks = g.gated && t.swapped ? g.blocks / 2 : g.blocks;
   g.out_groups = (g.gated && !t.swapped ? t.cols / 2 : t.cols) / 8;
   g.chunks_across = ceil_div(g.out_groups, 8);
   g.chunks = g.out_blocks * g.chunks_across;
   g.multicast = t.cluster_m * t.cluster_n;
   g.cluster = g.multicast * t.cluster_k;
+}
+
+// To trim a tile, its consumers must know it beforehand. Those that widen are told, and a pingpong pair has
+// time to look it up. Each width is a main loop of its own, and three consumers have registers for fewer.
+WW_SHARED void trim_tile(const KernelSpec& spec, Geometry& g) {
+  const Tiling& t = spec.tiling;
+  const Operands& operands = spec.operands;
+  if (operands.expert_slots == 0 || operands.a_major_m || !t.swapped || operands.a.scaled()) return;
+  g.names_tiles = operands.widened();
+  if (g.names_tiles ? t.cols > 64 : !t.pingpong) return;
+  g.trim_step = g.names_tiles && t.consumers != 3 ? 8 : round_up(ceil_div(t.cols, 4), 8);
+  g.widest_trim = (t.cols - 1) / g.trim_step * g.trim_step;
 }
 
 WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
@@ -249,6 +253,7 @@ WW_SHARED void share_registers(const KernelSpec& spec, Geometry& g) {
 WW_SHARED Geometry geometry_of(const KernelSpec& spec) {
   Geometry g{};
   divide_tile(spec, g);
+  trim_tile(spec, g);
   lay_out_memory(spec, g);
   share_registers(spec, g);
   return g;

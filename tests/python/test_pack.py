@@ -113,6 +113,8 @@ def test_cpu_tensors_are_refused():
         (torch.tensor(8192.0, dtype=FP16), 0x1F, ()),  # 7 steps either way
         (torch.tensor(8192.0, dtype=FP16), 0x08, (FP16,)),
         (torch.tensor(2.0**-24, dtype=BF16), 0x89, ()),
+        (torch.tensor(1.5 * 2.0**-120, dtype=BF16), 0x89, (FP16,)),
+        (torch.tensor(2.0**-121, dtype=BF16), 0x89, (BF16, FP16)),
         (torch.tensor(1.5 * 2.0**-24, dtype=BF16), 0x89, (FP16,)),
         (torch.tensor(1.5 * 2.0**-24, dtype=BF16), 0x88, ()),
         (torch.tensor(1e5, dtype=BF16), 0x88, (FP16,)),

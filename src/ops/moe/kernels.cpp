@@ -15,7 +15,7 @@ namespace {
 // Up to here the first product waits for weights alone, and the sort starts to fetch them.
 constexpr int kFewPairs = 256;
 static_assert(kFewPairs / 32 >= kMostSelfRouted);  // a warp for each token
-constexpr int kPrefetchBytes = 8 << 20;
+constexpr int kPrefetchBytes = 4 << 20;            // more only holds up the loads that follow
 
 // Unless told of so few blocks, ptxas saves registers by waiting for one load before it starts the next.
 gpu::KernelSource typed_source(std::string_view function, std::string_view params, DType dtype,

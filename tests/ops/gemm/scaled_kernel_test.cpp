@@ -126,5 +126,24 @@ INSTANTIATE_TEST_SUITE_P(, GpuKernelGrouped,
                                          test::kind_named("short_tile"), test::kind_named("short_swapped")),
                          testing::PrintToStringParamName());
 
+class GpuKernelGroupedTrimmed : public GpuKernelGrouped {};
+
+TEST_P(GpuKernelGroupedTrimmed, IsRightOnEachSideOfEveryWidth) {
+  std::vector<int> ends{1, 40, 41, 0, 80, 81, 120, 121, 144, 145, 330};
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  const std::vector<GemmProblem> problems = in_each_type(ends.back() + 5, std::ssize(ends));
+  EXPECT_EQ(expect_right({problems.front(), problems.back()}, {.cold_weights = false, .ends = ends}), 2);
+}
+
+INSTANTIATE_TEST_SUITE_P(, GpuKernelGroupedTrimmed,
+                         testing::Values(test::Kind{"pingpong",
+                                                    {.tiling = {.cols = 144,
+                                                                .stages = 5,
+                                                                .pingpong = true,
+                                                                .swapped = true,
+                                                                .cluster_n = 2,
+                                                                .store = gemm::StoreMode::staged}}}),
+                         testing::PrintToStringParamName());
+
 }  // namespace
 }  // namespace warpwright

@@ -45,6 +45,7 @@ std::vector<test::Kind> widening_kinds() {
                                .consumers_k = 2}}},
       {"wide", {.tiling = {.rows = 256, .cols = 104, .tile_k = 128, .stages = 3, .swapped = true, .cluster_m = 2,
                            .store = staged}}},
+      {"trimmed", {.tiling = {.rows = 256, .cols = 64, .tile_k = 128, .swapped = true, .store = staged}}},
       {"held", {.tiling = {.rows = 192, .cols = 72, .tile_k = 128, .consumers = 3, .swapped = true}}},
   };
 }
@@ -136,7 +137,7 @@ TEST_P(GpuKernelWidenedExperts, IsRightOnAnyRouting) {
 
 INSTANTIATE_TEST_SUITE_P(, GpuKernelWidenedExperts,
                          testing::Values(widening_kinds()[0], widening_kinds()[1], widening_kinds()[2],
-                                         widening_kinds()[5]),
+                                         widening_kinds()[5], widening_kinds()[6]),
                          testing::PrintToStringParamName());
 
 }  // namespace

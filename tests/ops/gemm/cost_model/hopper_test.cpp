@@ -42,6 +42,14 @@ TEST(HopperModel, RanksEightBitAndGroupedProductsThatItWasNotFittedOn) {
   EXPECT_LE(found.time_error, 0.12);
 }
 
+TEST(HopperModel, RanksNarrowWeightsThatItWasNotFittedOn) {
+  const std::vector<Sample> samples = read_sweep(test::fixtures_folder() / "sweep-widened-held-out.jsonl");
+  ASSERT_GE(samples.size(), 40);
+  const Accuracy found = accuracy(samples, predictor_for(h200()));
+  EXPECT_GE(found.first_pick, 0.96);
+  EXPECT_LE(found.time_error, 0.09);
+}
+
 TEST(HopperModel, PrefersPersistentBlocksOverManyWavesOfSingleTiles) {
   const gemm::Task task{{.m = 8192, .n = 8192, .k = 4096, .dtype = DType::e4m3},
                         device_like(datasheet("h200"))};
