@@ -69,6 +69,7 @@ constexpr int kChunkBytes = kMmaRows * kSlabRowBytes;  // the output leaves in c
 constexpr int kGroupBytes = kWarpgroup * 16;           // a consumer's accumulators for 8 columns
 constexpr int kMaxStages = 24;
 constexpr int kNameBytes = 16;
+constexpr int kMostTrims = 6;             // with more main loops, ptxas runs out of registers
 constexpr int kWidestPartial = 128;       // columns
 constexpr int kHalfSmBytes = 113 * 1024;  // two blocks of this size share an SM
 
@@ -157,15 +158,15 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
 }
 
 // To trim a tile, its consumers must know it beforehand. Those that widen are told, and a pingpong pair has
-// time to look it up. Each width is a main loop of its own, and three consumers have registers for fewer.
+// time to look it up. Each width is a main loop of its own, and only a gated tile has registers for many.
 WW_SHARED void trim_tile(const KernelSpec& spec, Geometry& g) {
   const Tiling& t = spec.tiling;
   const Operands& operands = spec.operands;
   if (operands.expert_slots == 0 || operands.a_major_m || !t.swapped || operands.a.scaled()) return;
   g.names_tiles = operands.widened();
   if (g.names_tiles ? t.cols > 64 : !t.pingpong) return;
-  g.trim_step = g.names_tiles && t.consumers != 3 ? 8 : round_up(ceil_div(t.cols, 4), 8);
-  g.widest_trim = (t.cols - 1) / g.trim_step * g.trim_step;
+  g.trim_step = g.names_tiles && g.gated ? 8 : round_up(ceil_div(t.cols, 4), 8);
+  g.widest_trim = lesser(kMostTrims, (t.cols - 1) / g.trim_step) * g.trim_step;
 }
 
 WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {

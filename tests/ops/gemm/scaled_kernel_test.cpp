@@ -1,4 +1,6 @@
 // The kernel on 8-bit and grouped products.
+#include <numeric>
+
 #include "ops/gemm/forced_kind.hpp"
 #include "ops/gemm/vendor/scale_copies.hpp"
 

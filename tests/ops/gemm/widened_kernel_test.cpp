@@ -1,4 +1,6 @@
 // The kernel on 16-bit activations and narrower weights.
+#include <numeric>
+
 #include "ops/gemm/forced_kind.hpp"
 #include "ops/gemm/planner.hpp"
 #include "ops/gemm/sm90/precompiled.hpp"
@@ -79,6 +81,13 @@ TEST(NarrowWeights, HaveAUsualTileAndCandidatesAtEverySize) {
   }
 }
 
+TEST(NarrowWeights, HaveAUsualTileThatIsBatchInvariantAndTakesAnyWidth) {
+  for (const GemmProblem& problem : in_each_format(1, 5, 2880)) {
+    const gemm::Task task{canonical(problem), test::h200(), {.batch_invariant = true}};
+    EXPECT_FALSE(gemm::precompiled_configs(task, gemm::Range::any).empty()) << describe(task.problem);
+  }
+}
+
 class GpuKernelWidened : public test::ForcedKind {};
 
 TEST_P(GpuKernelWidened, IsRightInEachFormatOnRaggedShapes) {
@@ -127,7 +136,12 @@ TEST_P(GpuKernelWidenedExperts, IsRightOnAnyRouting) {
        {std::vector<int>{}, {0, 0, 250, 250, 250}, {0, 0, 0, 0, 0}, {100, 7, -3, 999, 4}})
     EXPECT_GE(expect_right(problems, {.cold_weights = false, .ends = ends}), 3)
         << testing::PrintToString(ends);
-  // Fewer tiles than SMs and more, of every trimmed width.
+  // On each side of every trimmed width.
+  std::vector<int> ends{8, 9, 16, 17, 24, 25, 32, 33, 40, 41, 48, 49, 64, 65};
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  for (GemmProblem& problem : problems) std::tie(problem.m, problem.experts) = std::tuple(ends.back(), 14);
+  EXPECT_GE(expect_right(problems, {.cold_weights = false, .ends = ends}), 3);
+  // Fewer tiles than SMs, and several for each.
   for (const auto& [m, experts] : {std::pair(4, 32), {700, 30}}) {
     for (GemmProblem& problem : problems)
       std::tie(problem.m, problem.n, problem.k, problem.experts) = std::tuple(m, 2880, 2880, experts);

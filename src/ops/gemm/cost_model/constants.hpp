@@ -53,10 +53,10 @@ struct Constants {
   double packed_clocks = 16.6;
   double fp8_clocks = 36.5;
   double column_clocks = 0.332;      // more, for each column of the tile
-  double lone_clocks = 19.9;         // more, over the square of the consumers on an SM
+  double lone_clocks = 19.6;         // more, over the square of the consumers on an SM
   double widening_start_us = 0.602;  // the first and last batches, which nothing overlaps
-  double fp8_page_bytes = 14.3;      // `page_bytes`, for FP8 that is widened
-  double handover_us = 1.14;         // stream-K's pause for another block's sums, in which nothing is widened
+  double fp8_page_bytes = 18.1;      // `page_bytes`, for FP8 that is widened
+  double handover_us = 1.16;         // stream-K's pause for another block's sums, in which nothing is widened
 };
 
 constexpr std::size_t kDenseConstants = 24;  // the first so many describe 16-bit products without experts

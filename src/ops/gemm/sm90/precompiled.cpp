@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/types.hpp"
+#include "ops/gemm/problem.hpp"
 #include "ops/gemm/sm90/candidates.hpp"
 #include "ops/gemm/sm90/fit.hpp"
 #include "ops/gemm/sm90/grid.hpp"
@@ -140,7 +141,7 @@ constexpr Tiling kWidened[]{
     widening(192, 32, 3, 1, 4), widening(64, 64, 2, 2), widening(64, 64, 2, 2, 2), widening(192, 64, 3, 1),
     broad(192, 64, 2), broad(192, 64, 4), broad(256, 64), broad(128, 96), broad(128, 96, 2), broad(192, 96), broad(128, 128),
     broad(128, 128, 2), broad(192, 128), broad(192, 128, 2), broad(256, 128), broad(128, 176),
-    streamed(widening(64, 16, 4, 4)), streamed(widening(64, 32, 2, 2))};
+    widening(128, 32, 2, 1), streamed(widening(64, 16, 4, 4)), streamed(widening(64, 32, 2, 2))};
 constexpr Tiling kWidenedGated[]{
     widening(128, 8, 4, 4), widening(128, 16, 4, 4), widening(128, 16, 2, 2), widening(128, 32, 2, 2),
     widening(128, 64, 2, 2), broad(256, 64), broad(256, 96), broad(256, 128), streamed(widening(128, 32, 2, 2))};
@@ -204,11 +205,11 @@ std::vector<Tiling> precompiled_tilings(const Operands& operands) {
     } else {
       add(gated ? Shapes(kWidenedGated) : kWidened);
     }
-    // The formats share these lists, and FP8 takes more room. It streams badly in rows of 128 bytes.
+    // The formats share these lists, and FP8 takes more room. Its tallest tiles then stream badly.
     std::erase_if(tilings, [&](const Tiling& tiling) {
       const KernelSpec spec{tiling, operands};
       const bool is_shallow = !operands.b.packed() && operands.expert_slots == 0 && tiling.cols <= kMmaRows &&
-                              tiling.tile_k == kScaleBlock;
+                              tiling.rows > 128 && tiling.tile_k == kScaleBlock;
       return tiling.stages < 3 || is_shallow ||
              loop_registers(spec, geometry_of(spec)) > most_loop_registers(tiling, operands);
     });
@@ -218,7 +219,7 @@ std::vector<Tiling> precompiled_tilings(const Operands& operands) {
     add(kChainedExperts);
   } else if (operands.expert_slots > 0) {
     add(operands.promoted ? Shapes(kPromotedExperts) : kExperts);
-    if (gated && !operands.promoted) add({&kTrimmed, 1});
+    if (gated && !operands.a.scaled()) add({&kTrimmed, 1});
   } else if (operands.promoted && gated) {
     add(kPromotedGated);
   } else if (operands.b.scaled()) {
