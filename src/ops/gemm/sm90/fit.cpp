@@ -254,8 +254,8 @@ int most_loop_registers(const Tiling& tiling, const Operands& operands) {
   if (!operands.promoted) return tiling.consumers == 3 ? 96 : 200;
   // Partial products are gone by the time that a bias or an addend is loaded.
   if (tiling.consumers == 3) return 134;
-  const bool divides_k = tiling.stream_k || tiling.cluster_k > 1;
-  return divides_k && tiling.cols > kWidestPartial ? 184 : 204;
+  if (tiling.cols <= kWidestPartial) return 204;
+  return tiling.stream_k ? 168 : tiling.cluster_k > 1 ? 184 : 204;
 }
 
 int least_tile_k(const Operands& operands) {
