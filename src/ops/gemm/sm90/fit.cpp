@@ -221,7 +221,7 @@ std::optional<std::string> why_not_native(const Task& task) {
   }
   for (const auto& [operand, stored] :
        {std::pair('A', storage_a(problem)), std::pair('B', storage_b(problem))}) {
-    if (!tma_takes(stored) && !(operand == 'B' && is_packed(problem.packing))) {
+    if (!tma_takes(stored) && (operand == 'A' || !is_packed(problem.packing))) {
       return fmt::format(
           "our kernels need strides that are multiples of 8 elements, and {} has row stride {}{}", operand,
           stored.row_stride,
