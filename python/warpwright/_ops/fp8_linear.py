@@ -15,7 +15,7 @@ from warpwright._ops.scaled_linear import scaled_linear
 from warpwright._products import Product
 from warpwright._strides import as_rows
 
-MOST_UNCAST_ROWS = 64  # up to here the weight's bytes take longer than a product in 16 bits
+MOST_UNCAST_ROWS = 64  # up to here the weight is widened, which spares the launch that would cast
 
 
 def fp8_linear(

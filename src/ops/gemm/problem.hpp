@@ -44,7 +44,7 @@ constexpr bool is_scaled(const GemmProblem& problem) { return a_format(problem).
 constexpr bool is_widened(const GemmProblem& problem) {
   return b_format(problem).scaled() && !is_scaled(problem);
 }
-// Up to here a product waits for its FP8 weights, and widening them spares the launch that would cast A.
+// Up to here FP8 weights are widened, which spares the launch that would cast A.
 constexpr std::int64_t kMostUncastRows = 64;
 // The launch is given scales for B.
 constexpr bool has_b_scales(const GemmProblem& problem) { return size_bytes(b_type(problem)) == 1; }
