@@ -12,6 +12,7 @@ from benchmarks.timing import GRAPH, Method
 
 Outputs = Tensor | Sequence[Tensor]
 Arguments = tuple[int | str, ...]
+Tolerance = float | Sequence[float]  # for all outputs, or for each
 
 PYTORCH, OURS = "PyTorch", "warpwright"
 
@@ -34,7 +35,7 @@ class Case:
     ours: Candidate
     peers: Sequence[Candidate] = ()
     copies: int = 1
-    tolerance: float = 5e-3  # of the relative error; rounding to bf16 alone costs 1.7e-3
+    tolerance: Tolerance = 5e-3  # of the relative error; rounding to bf16 alone costs 1.7e-3
     work: tuple[float, float] | None = None  # our call's least bytes and its FLOPs, for the roofline
 
 

@@ -103,11 +103,11 @@ class Stopwatch:
         pass
 
 
-def build_model(name: str, device: str) -> Any:
+def build_model(name: str, device: str, **changes: int) -> Any:
     transformers = import_module("transformers")  # slow to import
     torch.manual_seed(0)
     with torch.device(device):
-        config = transformers.AutoConfig.for_model(**SHARED | MODELS[name])
+        config = transformers.AutoConfig.for_model(**SHARED | MODELS[name] | changes)
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from benchmarks import roofline
-from benchmarks.case import Candidate, Case, Outputs
+from benchmarks.case import Candidate, Case, Outputs, Tolerance
 from benchmarks.timing import Gpu, Method, Samples, Step, take_turns
 
 Row = dict[str, Any]
@@ -26,11 +26,15 @@ def relative_error(got: Outputs, expected: Outputs) -> float:
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 
 
-def verdict(got: Outputs, expected: Outputs, tolerance: float) -> Row:
-    error = relative_error(got, expected)
-    if error <= tolerance:
-        return {"check": "passed", "error": error}
-    return {"check": "failed", "reason": f"a relative error of {error:.3g}, where {tolerance:.3g} is allowed"}
+def verdict(got: Outputs, expected: Outputs, tolerance: Tolerance) -> Row:
+    errors = [relative_error(*pair) for pair in zip(as_tuple(got), as_tuple(expected), strict=True)]
+    limits = tolerance if isinstance(tolerance, Sequence) else [tolerance] * len(errors)
+    for index, (error, limit) in enumerate(zip(errors, limits, strict=True)):
+        if not error <= limit < math.inf:
+            where = f" in output {index}" if len(errors) > 1 else ""
+            reason = f"a relative error of {error:.3g}{where}, where {limit:.3g} is allowed"
+            return {"check": "failed", "reason": reason}
+    return {"check": "passed", "error": max(errors)}
 
 
 def skipped(cause: Exception | str) -> Row:
@@ -39,7 +43,7 @@ def skipped(cause: Exception | str) -> Row:
 
 
 def prepare(
-    gpu: Gpu, method: Method, candidate: Candidate, copies: int, tolerance: float
+    gpu: Gpu, method: Method, candidate: Candidate, copies: int, tolerance: Tolerance
 ) -> tuple[Row, Step | None]:
     """The candidate's verdict and, if it passed, the step to time: one call on each copy."""
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import torch
 
-from benchmarks import gemm, host, layers, mhc, moe
+from benchmarks import gemm, host, layers, mhc, moe, training
 from benchmarks.case import Arguments, Case, Suite
 from benchmarks.generate import GPT_OSS, LLAMA, QWEN, QWEN_MOE, Job
 from benchmarks.peers import MHC_PEERS
-from benchmarks.timing import EAGER, HOST, SUSTAINED
+from benchmarks.timing import EAGER, EAGER_SUSTAINED, HOST, SUSTAINED
 
 # NxK of q, k and v together; o; gate and up together; and down.
 LLAMA_8B = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336))
@@ -113,7 +113,14 @@ HEADLINE = {
 SUITES = HEADLINE | {
     "shard": _products("an eighth of the 70B, 1 to 512 tokens", (1, 64, 512), LLAMA_70B_SHARD),
     "eager": Suite("four layers, eager", layers.forward, [(4, 1, 1), (4, 1, 2048)], LAYERS, EAGER),
-    "training": Suite("four layers, a training step", layers.training_step, [(4, 2, 2048)], LAYERS, EAGER),
+    "training": Suite(
+        "four layers and the loss, a training step",
+        training.step,
+        [(name, 4, 2, 4096) for name in training.RECIPES],
+        "Recipe, layers x batch x length",
+        EAGER_SUSTAINED,
+        peers=("compile",),
+    ),
     "mhc": Suite(
         "mHC",
         mhc.operator,

@@ -32,6 +32,7 @@ class Method:
 GRAPH = Method("graph", least_rounds=6, timed_us=60_000)
 SUSTAINED = Method("graph", least_rounds=2, turn_us=500_000)
 EAGER = Method("wall", least_rounds=10, timed_us=500_000)
+EAGER_SUSTAINED = Method("wall", least_rounds=2, turn_us=1_000_000)
 HOST = Method("host", least_rounds=40, turn_us=2000)  # too short to fill the launch queue
 
 

@@ -170,7 +170,6 @@ def shrunk(suite):
         moe.forward_mxfp4: (5, 4, 2, 32, 64),
         moe.training_step: (5, 4, 2, 32, 64),
         layers.forward: (1, 1, 3),
-        layers.training_step: (1, 2, 3),
         SUITES["mhc"].build: (6, 64),
         SUITES["host"].build: (1, 32, 32),
     }.get(suite.build, (32, 128, 128))
@@ -205,7 +204,7 @@ def any_gpu(hopper_or_host, monkeypatch):
     return pretend_gpu.install(monkeypatch, reading_us=10)
 
 
-@pytest.mark.parametrize("name", SUITES)
+@pytest.mark.parametrize("name", [name for name in SUITES if name != "training"])  # which has its own file
 def test_every_suite_passes_its_checks(name, any_gpu, monkeypatch):
     small = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 1}
     monkeypatch.setattr(layers, "LLAMA", layers.LLAMA | small)
