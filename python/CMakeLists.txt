@@ -45,6 +45,7 @@ if(WARPWRIGHT_TESTS)
                       ../src/ops/quantize/problem.cpp
                       bindings/moe.cpp ../src/ops/moe/plan.cpp ../src/ops/moe/problem.cpp
                       ../tests/python/host_moe.cpp
+                      bindings/training.cpp ../src/ops/training/reference.cpp ../tests/python/host_training.cpp
                       ../tests/python/host_core.cpp ../tests/python/host_decoding.cpp)
   set_target_properties(host_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/python"
                         UNITY_BUILD ON)

@@ -53,6 +53,14 @@ nb::object matmul(nb::handle a, nb::handle b, nb::handle out, std::string_view b
   return product.run_into(out, backend, settings) ? nb::borrow(out) : nb::none();
 }
 
+// total += a b, for matrices. False if they cannot be taken.
+bool add_product(nb::handle a, nb::handle b, nb::handle total, const Settings& settings) {
+  Product product;
+  const auto right = try_view(b);
+  return right && product.set_a(a, false, false) && product.set_b(*right, false) &&
+         product.set_residual(total) && product.run_into(total, "auto", settings);
+}
+
 nb::object scaled_linear(nb::handle x, nb::handle weight, nb::handle x_scale, nb::handle weight_scale,
                          nb::handle bias, std::string_view out_dtype, bool fast_accumulation,
                          std::string_view backend, const Settings& settings) {
@@ -85,6 +93,7 @@ void bind_gemm(nb::module_& module) {
   module.def("linear_backward", linear_backward, "grad"_a, "x"_a.none(), "weights"_a, "layouts"_a, "wanted"_a,
              "backend"_a, "settings"_a, "tf32"_a);
   module.def("matmul", matmul, "a"_a, "b"_a.none(), "out"_a.none(), "backend"_a, "settings"_a, "tf32"_a);
+  module.def("add_product", add_product);
   module.def("scaled_linear", scaled_linear, "x"_a, "weight"_a.none(), "x_scale"_a.none(),
              "weight_scale"_a.none(), "bias"_a.none(), "out_dtype"_a, "fast_accumulation"_a, "backend"_a,
              "settings"_a);

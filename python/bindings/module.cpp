@@ -25,6 +25,7 @@ static void bind_all(nb::module_& module) {
   WW_BIND(pack);
   WW_BIND(program);
   WW_BIND(quantize);
+  WW_BIND(training);
 }
 
 }  // namespace warpwright::python

@@ -1,4 +1,4 @@
-"""The fused epilogue's activations, as PyTorch computes them."""
+"""The kernels' activations, as PyTorch computes them."""
 
 from collections.abc import Callable
 
@@ -20,6 +20,25 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "swiglu": _swiglu,
 }
 CHOICES = (None, *ACTIVATIONS)
+
+
+def _clamped_swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    gate = gate.clamp(max=7)
+    return gate * torch.sigmoid(1.702 * gate) * (up.clamp(-7, 7) + 1)
+
+
+GATES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "swiglu": lambda gate, up: F.silu(gate) * up,
+    "geglu": lambda gate, up: F.gelu(gate, approximate="tanh") * up,
+    "clamped_swiglu": _clamped_swiglu,
+}
+
+
+def gated(product: Tensor, factors: Tensor | None, activation: str, interleaved: bool) -> Tensor:
+    """One of `GATES`, of columns that are [gate, up] or take turns, times any factor for each row."""
+    gate, up = product.unflatten(-1, (-1, 2)).unbind(-1) if interleaved else product.chunk(2, dim=-1)
+    result = GATES[activation](gate, up)
+    return result if factors is None else (result * factors).to(product.dtype)
 
 
 def output_width(width: int, activation: str) -> int:

@@ -30,6 +30,8 @@ from torch.utils._device import DeviceContext
 
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_zero_tensor = _C.TensorBase._is_zerotensor
+is_batched = _C._functorch.is_legacy_batchedtensor  # as `is_grads_batched` makes gradients
+assert_on_device = torch._assert_async
 profiler_event = _C._profiler._RecordFunctionFast
 without_dispatch_modes = _C._DisableTorchDispatch
 
@@ -184,6 +186,11 @@ def has_mode() -> bool:
     return any(type(mode) is not DeviceContext for mode in torch.overrides._get_current_function_mode_stack())
 
 
+def needs_stock_operators() -> bool:
+    """`is_watched`, except that a default device does not count."""
+    return is_dynamo_compiling() or in_transform() or has_mode() or _is_tracing()
+
+
 def is_stock_linear() -> bool:
     """Whether `F.linear` is still PyTorch's. DeepSpeed replaces it, for one."""
     return nn.functional.linear is _C._nn.linear
@@ -232,6 +239,7 @@ _WRAPPERS = {
     "forward_with_checkpointing": ("transformers.modeling_layers", "forward"),
     "new_forward": ("kernels.", "orig_forward"),
     "forward": (EXPERTS_HOME, "original_forward"),
+    "forward_with_fused_loss": ("warpwright.", "stock"),
 }
 
 
@@ -246,10 +254,36 @@ def as_written(function: Any) -> tuple[Any, frozenset[str]]:
     return function, frozenset()
 
 
+def without_decorators(forward: Any) -> Any:
+    """A model's `forward` without the decorators of transformers' utilities. None if it has any other."""
+    while type(forward) is FunctionType and hasattr(forward, "__wrapped__"):
+        if not forward.__globals__.get("__name__", "").startswith("transformers.utils."):
+            return None
+        forward = forward.__wrapped__
+    return forward
+
+
 def is_hub_function(function: Any) -> bool:
     """Whether this is one of transformers' functions, as the `kernels` package wraps it to be exchanged."""
     cls = type(function)
     return hasattr(cls, "kernel_layer_name") and cls.__module__.startswith(("transformers.", "kernels."))
+
+
+def unwrapped_hub_function(function: Any) -> Any:
+    """What such a function calls, if it is bare. Any other is given back."""
+    if not is_hub_function(function):
+        return function
+    called = inspect.getclosurevars(type(function).forward).nonlocals.get("func")
+    return called if calls_only_forward(function) else None
+
+
+def inner_norm(cls: type) -> Any:
+    """The method that Gemma's norms call."""
+    return getattr(cls, "_norm", None)
+
+
+def has_own_inner_norm(module: nn.Module) -> bool:
+    return "_norm" in vars(module)
 
 
 def is_kernelized(module: nn.Module) -> bool:
@@ -260,6 +294,14 @@ def is_kernelized(module: nn.Module) -> bool:
 def rope_function(cls: type) -> Any:
     """The function with which one of transformers' attention classes rotates its q and k."""
     return sys.modules[cls.__module__].apply_rotary_pos_emb
+
+
+def with_rope(forward: Any, rope: Callable[..., Any]) -> Any:
+    """A copy of an attention class's `forward`, as written, that calls `rope` in place of that function."""
+    names = {**forward.__globals__, "apply_rotary_pos_emb": rope}
+    copy = FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)
+    copy.__kwdefaults__ = forward.__kwdefaults__
+    return copy
 
 
 def attention_function(cls: type, config: Any) -> Any:
@@ -336,6 +378,11 @@ def attention_name(config: Any) -> str:
 
 def mask_function(config: Any) -> Any:
     return sys.modules["transformers.masking_utils"].ALL_MASK_ATTENTION_FUNCTIONS.get(attention_name(config))
+
+
+def is_stock_cross_entropy() -> bool:
+    function = nn.functional.cross_entropy
+    return type(function) is FunctionType and function.__globals__ is vars(nn.functional)
 
 
 def is_stock_sdpa() -> bool:

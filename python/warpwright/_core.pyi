@@ -31,6 +31,46 @@ def linear(
     settings: Settings,
     tf32: bool,
 ) -> Tensor | None: ...
+def add_product(a: Tensor, b: Tensor, total: Tensor, settings: Settings, /) -> bool: ...
+
+_PassNorm = tuple[Tensor | None, float, float, Tensor | None]
+
+def training_norm(
+    x: Tensor,
+    norm: _PassNorm,
+    y: Tensor,
+    addend: Tensor | None = None,
+    dx: Tensor | None = None,
+    parts: int = 1,
+) -> None: ...
+def training_rope(
+    joined: Tensor | None,
+    apart: Sequence[Tensor],
+    norms: Sequence[_PassNorm],
+    cos: Tensor,
+    sin: Tensor,
+    joined_gradient: Tensor | None,
+    parts: int,
+) -> None: ...
+def training_gate(
+    product: Tensor,
+    y: Tensor,
+    factors: Tensor | None,
+    activation: str,
+    interleaved: bool,
+    product_gradient: Tensor | None = None,
+    factors_gradient: Tensor | None = None,
+) -> None: ...
+def training_loss(
+    logits: Tensor,
+    labels: Tensor,
+    ignored: int,
+    cap: float,
+    losses: Tensor | None,
+    softmaxes: Tensor,
+    gradient: Tensor | None = None,
+    upstream: Tensor | None = None,
+) -> None: ...
 def grouped_outer_products(a: Tensor, b: Tensor, ends: Tensor, settings: Settings, /) -> Tensor | None: ...
 def moe(
     x: Tensor,

@@ -7,6 +7,7 @@
 #include "ops/quantize/op.hpp"
 #include "ops/reorder/op.hpp"
 #include "ops/sampling/op.hpp"
+#include "ops/training/op.hpp"
 
 namespace warpwright::ops {
 namespace {
@@ -31,8 +32,9 @@ std::vector<Entry> entries() {
 }  // namespace
 
 const std::vector<Entry>& all() {
-  static const std::vector<Entry> listed = entries<gemm::Op, mhc::Op, quantize::Op, pack::Op, norm::Op,
-                                                   attention::Op, sampling::Op, moe::Op, reorder::Op>();
+  static const std::vector<Entry> listed =
+      entries<gemm::Op, mhc::Op, quantize::Op, pack::Op, norm::Op, attention::Op, sampling::Op, moe::Op,
+              reorder::Op, training::Op>();
   return listed;
 }
 

@@ -11,6 +11,7 @@ import warpwright as ww
 PRODUCTS = ("linear", "linear_backward", "matmul", "scaled_linear", "grouped_linear")
 NARROW = ("narrow_linear", "pack", "unpack", "widen")
 EXPERTS = ("moe", "moe_gather", "moe_combine", "narrow_experts", "grouped_outer_products")
+TRAINING = ("training_norm", "training_rope", "training_gate", "training_loss", "add_product")
 DECODING = ("Program", "sample", "planning_state")
 
 
@@ -27,7 +28,7 @@ def seed():
 @pytest.fixture
 def host(monkeypatch):
     """Serves CPU tensors by plain loops behind the real binding, and gives that module."""
-    for name in (*PRODUCTS, *NARROW, *EXPERTS, "quantize", *DECODING):
+    for name in (*PRODUCTS, *NARROW, *EXPERTS, "quantize", *TRAINING, *DECODING):
         monkeypatch.setattr(ww._core, name, getattr(host_core, name))
     monkeypatch.setattr(ww._checks, "DEVICE_TYPE", "cpu")
     return host_core

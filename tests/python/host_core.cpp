@@ -133,6 +133,7 @@ void bind_moe(nanobind::module_& module);
 void bind_pack(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
 void bind_quantize(nanobind::module_& module);
+void bind_training(nanobind::module_& module);
 
 int device_type() { return nanobind::device::cpu::value; }
 
@@ -221,6 +222,7 @@ NB_MODULE(host_core, module) {
   ww::python::bind_pack(module);
   ww::python::bind_program(module);
   ww::python::bind_quantize(module);
+  ww::python::bind_training(module);
   module.def("launches", [] { return ww::launches; });
   module.def("plans_made", [] { return ww::plans_made; });
   module.def("planning_threads", [] { return ww::planning_threads.load(); });

@@ -134,3 +134,18 @@ def test_thread_state_belongs_to_its_thread_and_keeps_its_value_alive():
     thread.join()
     assert seen == ["unset"]
     assert _compat.thread_state("test", "unset") == [2]
+
+
+def test_batched_gradients_are_noticed():
+    x, seen = torch.ones(2, requires_grad=True), []
+    y = x * 2
+    y.register_hook(lambda grad: seen.append(_compat.is_batched(grad)))
+    torch.autograd.grad(y, x, torch.ones(2), retain_graph=True)
+    torch.autograd.grad(y, x, torch.eye(2), is_grads_batched=True)
+    assert seen == [False, True]
+
+
+def test_an_assertion_carries_its_message():
+    _compat.assert_on_device(torch.tensor(True), "fine")
+    with pytest.raises(RuntimeError, match="not fine"):
+        _compat.assert_on_device(torch.tensor(False), "not fine")

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from warpwright import _checks, _core, _settings
+from warpwright._activations import GATES
 from warpwright._compat import is_any_autocast_enabled
 from warpwright._dispatch import autocast, needs_gradient
 from warpwright._operator import Operator
-from warpwright._ops.moe_steps import GATES, differentiable_block
+from warpwright._ops.moe_steps import differentiable_block
 from warpwright._ops.slabs import BLOCK
 from warpwright._packed import Packed
 from warpwright._strides import aligned_contiguous

@@ -3,31 +3,24 @@
 Gathering and combining are each other's adjoint, so derivatives of any order follow.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextvars import ContextVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from warpwright import _core, _settings
+from warpwright._activations import gated
 from warpwright._operator import Gradients, Operator
+from warpwright._ops.gate import gate
 from warpwright._ops.grouped_linear import grouped_linear
 from warpwright._ops.narrow_experts import narrow_experts
 from warpwright._strides import aligned_contiguous
 
 _Gathered = tuple[Tensor, Tensor, Tensor]
-
-
-def _clamped_swiglu(gate: Tensor, up: Tensor) -> Tensor:
-    gate = gate.clamp(max=7)
-    return gate * torch.sigmoid(1.702 * gate) * (up.clamp(-7, 7) + 1)
-
-
-GATES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "swiglu": lambda gate, up: F.silu(gate) * up,
-    "geglu": lambda gate, up: F.gelu(gate, approximate="tanh") * up,
-    "clamped_swiglu": _clamped_swiglu,
-}
+FUSES_GATE = ContextVar("warpwright_fuses_gate", default=False)  # true inside a fused training layer
 
 
 def differentiable_block(
@@ -56,9 +49,9 @@ def differentiable_block(
     product = _product(rows, gate_up, gate_up_scale, ends, gate_up_packing, 2 * inner, backend)
     if gate_up_bias is not None:
         product = torch.addmm(product, _one_hot(ends, rows), gate_up_bias)
-    gate, up = product.unflatten(1, (inner, 2)).unbind(2) if interleaved else product.chunk(2, dim=1)
     # The shares go in here, where the rows are narrowest, and the experts' outputs need not be kept.
-    activated = (GATES[activation](gate, up) * row_shares).to(x.dtype)
+    activate = gate if not is_dynamo_compiling() and FUSES_GATE.get() else gated
+    activated = activate(product, row_shares, activation, interleaved)
     outputs = _product(activated, down, down_scale, ends, down_packing, x.shape[1], backend)
     if down_bias is not None:
         outputs = torch.addmm(outputs, _one_hot(ends, rows) * row_shares.to(x.dtype), down_bias)

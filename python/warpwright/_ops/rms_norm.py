@@ -1,0 +1,66 @@
+"""RMSNorm for a training step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warpwright import _core
+from warpwright._operator import Gradients
+from warpwright._ops.passes import Norm, gradients_of, needs_definition, packed, parts_for
+from warpwright._strides import aligned_contiguous
+
+MOST_WIDTH = 8192
+
+
+def rms_norm(x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
+    """In float32, and rounded once to `dtype`. x has elements."""
+    result: Tensor = _apply(x, *norm, dtype, False)[0]
+    return result
+
+
+def rms_norm_beside(x: Tensor, norm: Norm, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The same, and x itself for a residual. The norm's kernel then adds their two gradients."""
+    results: tuple[Tensor, Tensor | None] = _apply(x, *norm, dtype, x.requires_grad)
+    return results[0], x if results[1] is None else results[1]
+
+
+class _RmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, eps: float, offset: float, dtype: torch.dtype, forks: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        ctx.constants = eps, offset
+        ctx.save_for_backward(x, weight)
+        y = x.new_empty(x.shape, dtype=dtype)
+        _core.training_norm(aligned_contiguous(x), Norm(weight, eps, offset).arguments(), y)
+        return y, x if forks else None
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, addend: Tensor | None) -> Gradients:
+        (x, weight), wanted, others = ctx.saved_tensors, ctx.needs_input_grad[:2], [None] * 4
+        if needs_definition(grad, addend):
+            dx, of_weight = gradients_of(
+                lambda x, weight: Norm(weight, *ctx.constants).definition(x),
+                (x, weight),
+                wanted,
+                grad.float(),
+            )
+            return dx if dx is None or addend is None else dx + addend, of_weight, *others
+
+        norm, rows = Norm(weight, *ctx.constants), x.numel() // len(weight)
+        parts = parts_for(rows, len(weight)) if wanted[1] else rows
+        dx, partials = x.new_empty(x.shape), norm.new_partials(parts) if wanted[1] else None
+        _core.training_norm(
+            aligned_contiguous(x),
+            norm.arguments(partials),
+            aligned_contiguous(grad),
+            packed(addend),
+            dx,
+            parts,
+        )
+        return dx, None if partials is None else partials.sum(0), *others
+
+
+_apply: Callable[..., Any] = _RmsNorm.apply

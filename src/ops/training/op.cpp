@@ -1,0 +1,54 @@
+#include "ops/training/op.hpp"
+
+#include <fmt/format.h>
+
+#include "base/types.hpp"
+
+namespace warpwright::training {
+
+std::string Op::describe(const Problem& problem) {
+  constexpr std::array kPasses{"rms_norm", "rope", "gate", "cross_entropy"};
+  constexpr std::array kExtras{" from fp32", " with norms", " with factors", " with a cap"};
+  const auto pass = static_cast<std::size_t>(problem.pass);
+  return fmt::format("{}{} {}x{} {}{}", kPasses.at(pass), problem.gradient ? " gradient" : "", problem.rows,
+                     problem.width, name(problem.dtype), problem.extras ? kExtras.at(pass) : "");
+}
+
+ops::Cost Op::cost(const Problem& problem) {
+  const bool gradient = problem.gradient;
+  const int input = problem.extras ? 4 : 2;
+  const auto [queries, keys, values] = kTestedHeads;
+  const int rope = 4 * (queries + keys + values) + (gradient && problem.extras ? 2 * (queries + keys) : 0);
+  const std::array for_each_column{2 + (gradient ? 3 : 1) * input, rope, gradient ? 10 : 6, gradient ? 4 : 2};
+  return {.bytes = static_cast<double>(for_each_column.at(static_cast<std::size_t>(problem.pass))) *
+                   problem.rows * problem.width};
+}
+
+std::vector<Problem> Op::shipped_problems() {
+  std::vector<Problem> problems;
+  for (const DType dtype : {DType::bf16, DType::fp16}) {
+    for (const bool gradient : {false, true}) {
+      for (const bool extras : {false, true}) {
+        problems.insert(problems.end(), {{Pass::norm, gradient, 37, 2312, dtype, extras},
+                                         {Pass::rope, gradient, 14, 64, dtype, extras},
+                                         {Pass::loss, gradient, 19, 50257, dtype, extras}});
+        for (const gemm::Nonlinearity nonlinearity : kGateNonlinearities)
+          problems.push_back({Pass::gate, gradient, 5, 2312, dtype, extras, nonlinearity});
+      }
+    }
+  }
+  return problems;
+}
+
+std::vector<Problem> Op::benchmark_problems() {
+  std::vector<Problem> problems;
+  for (const bool gradient : {false, true}) {
+    problems.insert(problems.end(), {{Pass::norm, gradient, 8192, 4096},
+                                     {Pass::rope, gradient, 8192, 128},
+                                     {Pass::gate, gradient, 4096, 14336},
+                                     {Pass::loss, gradient, 2048, 32000}});
+  }
+  return problems;
+}
+
+}  // namespace warpwright::training

@@ -1,0 +1,154 @@
+#include <algorithm>
+
+#include "ops/operand.hpp"
+#include "ops/training/kernels.hpp"
+#include "ops/training/op.hpp"
+#include "ops/training/reference.hpp"
+
+namespace warpwright::training {
+
+Testbed::Testbed(const Problem& problem, const gpu::Device& device, measure::Purpose purpose, Stream stream)
+    : problem_(problem) {
+  constexpr std::array kAdders{&Testbed::add_norm, &Testbed::add_rope, &Testbed::add_gate,
+                               &Testbed::add_loss};
+  placed_ = (this->*kAdders.at(static_cast<std::size_t>(problem.pass)))();
+  const auto reference = [&](std::byte* block) {
+    std::visit([](const auto& params) { compute_reference(params); }, placed_(block));
+  };
+  start(reference, device, purpose, stream);
+}
+
+measure::Candidate Testbed::planned(const PlanOptions& options) {
+  return measure::ready_candidate(
+      "training", [this, kernels = Kernels(problem_.dtype, options)](int index, Stream stream) {
+        std::visit([&](const auto& params) { kernels.launch(params, stream); }, placed_(block(index)));
+      });
+}
+
+training::Array Testbed::Typed::in(std::byte* block) const {
+  return {array.count > 0 ? array.in(block) : nullptr, element_of(dtype)};
+}
+
+Testbed::Typed Testbed::input(std::int64_t count, DType dtype, bool wanted, float deviation) {
+  return {wanted ? add_normal(count, dtype, deviation) : Array{}, dtype};
+}
+
+Testbed::Typed Testbed::output(const char* name, std::int64_t count, DType dtype, bool wanted) {
+  if (!wanted) return {};
+  const Array array = add_array(count, size_bytes(dtype));
+  expect_rounded(name, array, dtype, dtype == DType::fp32 ? 16384 : 2.5F);  // long sums may nearly cancel
+  return {array, dtype};
+}
+
+Testbed::Typed Testbed::input_or_output(bool is_input, const char* name, std::int64_t count) {
+  return is_input ? input(count, problem_.dtype) : output(name, count, problem_.dtype);
+}
+
+Testbed::Placed Testbed::add_norm() {
+  const Problem& problem = problem_;
+  const std::int64_t count = std::int64_t{problem.rows} * problem.width;
+  const DType wide = problem.extras ? DType::fp32 : problem.dtype;
+  const int parts = ceil_div(problem.rows, 16);
+  return [=, x = input(count, wide, true, 3), weight = input(problem.width, wide),
+          y = input_or_output(problem.gradient, "y", count), addend = input(count, wide, problem.gradient),
+          dx = output("dx", count, wide, problem.gradient),
+          partials = output("the weight's gradient", std::int64_t{parts} * problem.width, DType::fp32,
+                            problem.gradient)](std::byte* block) {
+    const Norm norm{weight.in(block), 0.5F, 1, partials.floats_in(block)};
+    return NormParams{x.in(block),   y.in(block),      norm,         problem.rows,
+                      problem.width, addend.in(block), dx.in(block), parts};
+  };
+}
+
+Testbed::Placed Testbed::add_rope() {
+  const Problem& problem = problem_;
+  const int size = problem.width;
+  const int sequences = problem.rows % 2 == 0 ? 2 : 1;
+  const int length = problem.rows / sequences;
+  const int angles = problem.extras ? size / 2 : size;
+  const int parts = problem.rows * kTestedHeads[1] - 3;
+  const std::int64_t for_each_head = std::int64_t{problem.rows} * size;
+  std::int64_t count = 0;
+  std::array<Typed, 3> apart;
+  std::array<Typed, 2> angle, weights, partials;
+  for (int i = 0; i < 3; ++i) {
+    apart.at(i) = input_or_output(problem.gradient, "q, k or v", for_each_head * kTestedHeads.at(i));
+    count += apart.at(i).array.count;
+  }
+  for (int i = 0; i < 2; ++i) {
+    angle.at(i) = input(std::int64_t{problem.rows} * angles, problem.extras ? DType::fp32 : problem.dtype);
+    weights.at(i) = input(size, problem.dtype, problem.extras);
+    partials.at(i) = output("a norm's gradient", std::int64_t{parts} * size, DType::fp32,
+                            problem.extras && problem.gradient);
+  }
+  return [=, joined = input(count, problem.dtype),
+          gradient = output("the gradient", count, problem.dtype, problem.gradient)](std::byte* block) {
+    const auto heads = [&](int i) {  // a gradient comes with its heads apart, as attention may give it
+      const std::int64_t token = std::int64_t{kTestedHeads.at(i)} * size;
+      return Heads{apart.at(i).in(block).data, token * length, problem.gradient ? size : token,
+                   std::int64_t{size} * (problem.gradient ? length : 1), kTestedHeads.at(i)};
+    };
+    const auto norm = [&](int i) {
+      return Norm{weights.at(i).in(block), 0.25F, static_cast<float>(i), partials.at(i).floats_in(block)};
+    };
+    return RopeParams{.joined = joined.in(block),
+                      .heads = {heads(0), heads(1), heads(2)},
+                      .norms = {norm(0), norm(1)},
+                      .cos = angle[0].in(block),
+                      .sin = angle[1].in(block),
+                      .angles_stride = std::int64_t{length} * angles,
+                      .angles = angles,
+                      .sequences = sequences,
+                      .length = length,
+                      .head_size = size,
+                      .parts = parts,
+                      .joined_gradient = gradient.in(block).data};
+  };
+}
+
+Testbed::Placed Testbed::add_gate() {
+  const Problem& problem = problem_;
+  const std::int64_t count = std::int64_t{problem.rows} * problem.width;
+  return [=, product = input(2 * count, problem.dtype, true, 4),
+          y = input_or_output(problem.gradient, "y", count),
+          factors = input(problem.rows, DType::fp32, problem.extras),
+          gradient = output("the gradient", 2 * count, problem.dtype, problem.gradient),
+          of_factors = output("the factors' gradient", problem.rows, DType::fp32,
+                              problem.gradient && problem.extras)](std::byte* block) {
+    return GateParams{product.in(block), y.in(block).data,        factors.in(block),
+                      problem.rows,      problem.width,           problem.nonlinearity,
+                      problem.extras,    gradient.in(block).data, of_factors.floats_in(block)};
+  };
+}
+
+Testbed::Placed Testbed::add_loss() {
+  const Problem& problem = problem_;
+  constexpr std::int64_t kIgnored = -100;
+  const std::int64_t count = std::int64_t{problem.rows} * problem.width;
+  std::vector<std::int64_t> labels(problem.rows);
+  for (std::int64_t row = 0; std::int64_t& label : labels) {
+    const std::array kinds{std::int64_t{0}, std::int64_t{problem.width - 1}, row * 7919 % problem.width};
+    label = ++row % 10 == 0 ? kIgnored : kinds.at(row % kinds.size());
+  }
+  // So large that the gradient of an unlikely token is not lost in the tolerance.
+  const auto deviation = static_cast<float>(std::min(problem.width, 4096));
+  return [=, logits = input(count, problem.dtype, true, 3), given = add_values(labels),
+          upstream = input(problem.rows, DType::fp32, true, deviation),
+          losses = output("the losses", problem.rows, DType::fp32),
+          softmaxes = output("the softmaxes", std::int64_t{2} * problem.rows, DType::fp32),
+          gradient = output("the gradient", count, problem.dtype, problem.gradient)](std::byte* block) {
+    return LossParams{.logits = logits.in(block),
+                      .labels = given.in<i64>(block),
+                      .ignored = kIgnored,
+                      .rows = problem.rows,
+                      .width = problem.width,
+                      .cap = problem.extras ? 5.0F : 0.0F,
+                      .losses = losses.floats_in(block),
+                      .softmaxes = softmaxes.array.in<Softmax>(block),
+                      .gradient = gradient.in(block).data,
+                      .upstream = upstream.floats_in(block),
+                      .upstream_stride = 1};
+  };
+}
+
+}  // namespace warpwright::training
