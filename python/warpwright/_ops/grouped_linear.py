@@ -51,7 +51,7 @@ def grouped_linear(
         return _grouped.call_on(tensors, (*tensors, activation or "none", backend))
     # An activation's gradient needs the product, and keeping that is cheaper than computing it again.
     _check(x, weights, ends, x_scale, weight_scale, activation, backend)
-    return ACTIVATIONS[activation](_product(x, weights, ends, backend))
+    return ACTIVATIONS[activation](grouped_product(x, weights, ends, backend))
 
 
 def _check(
@@ -90,8 +90,13 @@ def _check(
         )
 
 
-def _product(x: Tensor, weights: Tensor, ends: Tensor, backend: str) -> Tensor:
+def grouped_product(x: Tensor, weights: Tensor, ends: Tensor, backend: str) -> Tensor:
     return _grouped.call(x, weights, ends, None, None, "none", backend)
+
+
+def outer_products(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
+    """`a[rows].T @ b[rows]` for each expert's rows."""
+    return _outer.call(a, b, ends)
 
 
 def _launch(
@@ -131,19 +136,18 @@ def _backward(
 ) -> Gradients:
     (x, weights, ends), (activation, backend) = saved, notes
     if activation != "none":
-        grad = _activations.gradient_before(activation, _product(x, weights, ends, backend), grad)
-    grad_x = _product(grad, weights.mT, ends, backend) if wanted[0] else None
+        grad = _activations.gradient_before(activation, grouped_product(x, weights, ends, backend), grad)
+    grad_x = grouped_product(grad, weights.mT, ends, backend) if wanted[0] else None
     if not wanted[1]:
         grad_weights = None
     elif weights.stride(2) == 1:
-        grad_weights = _outer.call(grad, x, ends)
+        grad_weights = outer_products(grad, x, ends)
     else:  # autograd would copy a gradient that is not laid out as its weights are
-        grad_weights = _outer.call(x, grad, ends).mT
+        grad_weights = outer_products(x, grad, ends).mT
     return grad_x, grad_weights, None, None, None
 
 
-def _outer_products(a: Tensor, b: Tensor, ends: Tensor) -> Tensor | None:
-    """`a[rows].T @ b[rows]` for each expert's rows."""
+def _launch_outer(a: Tensor, b: Tensor, ends: Tensor) -> Tensor | None:
     if a.numel() == 0 or b.numel() == 0 or a.is_meta or is_zero_tensor(a) or is_zero_tensor(b):
         return _empty_outer_products(a, b, ends).zero_()
     return _core.grouped_outer_products(a, b, ends, _settings.current(a))
@@ -152,8 +156,8 @@ def _outer_products(a: Tensor, b: Tensor, ends: Tensor) -> Tensor | None:
 def _outer_backward(saved: Sequence[Tensor], _notes: None, wanted: Sequence[bool], grad: Tensor) -> Gradients:
     a, b, ends = saved
     weights = empty_aligned(grad.shape, grad.dtype, grad.device).copy_(grad)
-    grad_a = _product(b, weights, ends, "auto") if wanted[0] else None
-    return grad_a, _product(a, weights.mT, ends, "auto") if wanted[1] else None, None
+    grad_a = grouped_product(b, weights, ends, "auto") if wanted[0] else None
+    return grad_a, grouped_product(a, weights.mT, ends, "auto") if wanted[1] else None, None
 
 
 def _as_product(x: Tensor, weights: Tensor, *_rest: object) -> Product:
@@ -184,7 +188,7 @@ _outer = Operator(
     "_grouped_outer_products",
     "(Tensor a, Tensor b, Tensor ends) -> Tensor",
     fake=_empty_outer_products,
-    launch=_outer_products,
+    launch=_launch_outer,
     prepare=lambda a, b, ends: (aligned_rows(a), aligned_rows(b), ends.contiguous()),
     save=lambda a, b, ends: ((a, b, ends), None),
     backward=_outer_backward,
