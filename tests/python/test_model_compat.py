@@ -113,3 +113,20 @@ def test_wrappers_are_known_by_their_marks():
     assert _compat.execution_device(wrappers.offload(offloaded)) == torch.device("cpu")
     assert _compat.is_wrapper_class(type(wrappers.shard(sharded, param_dtype=torch.half)))
     assert _compat.fsdp_policy(sharded).param_dtype is torch.half
+
+
+def test_the_code_beneath_a_model_s_decorators_and_a_hub_function_is_found():
+    model = tiny()
+    forward = type(model).forward
+    assert _compat.without_decorators(forward).__code__.co_name == "forward"
+    assert _compat.without_decorators(torch.no_grad()(forward)) is None
+    rope = _compat.rope_function(type(model.model.layers[0].self_attn))
+    assert _compat.unwrapped_hub_function(rope).__code__.co_name == "apply_rotary_pos_emb"
+
+
+def test_gemma_s_inner_norm_is_found():
+    norm = tiny("gemma2").model.norm
+    assert not _compat.has_own_inner_norm(norm)
+    assert torch.equal(_compat.inner_norm(type(norm))(norm, torch.full((4,), 1024.0)), torch.ones(4))
+    norm._norm = torch.neg
+    assert _compat.has_own_inner_norm(norm)

@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ from warpwright._generate.prompt import read_prompt
 from warpwright._generate.reader import describe
 from warpwright._generate.stock import Declined, require_stock
 from warpwright._models import classes
+
+Wrap = Callable[[Any], classes.Forward]
 
 # Why each model's last call ran the plain loop.
 _last_reasons: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
@@ -55,7 +58,9 @@ def _read_call(
 
 
 @functools.cache
-def _subclass(base: Any) -> Any:
+def _subclass(base: Any, *wrap: Wrap) -> Any:
+    """`wrap` is nothing, or what gives the subclass a `forward` from that of its base."""
+
     def sample(
         self: Any,
         input_ids: Tensor,
@@ -88,7 +93,7 @@ def _subclass(base: Any) -> Any:
     def reduce(model: nn.Module, protocol: int) -> Any:
         if type(model) is not cls:  # a class that was put over ours must stay
             return base.__reduce_ex__(model, protocol)
-        return _blank, (base,), model.__getstate__()
+        return _blank, (base, *wrap), model.__getstate__()
 
     # transformers finds a model's source, and what it can record, by its class's module and name.
     members = {
@@ -97,20 +102,22 @@ def _subclass(base: Any) -> Any:
         "__module__": base.__module__,
         "_warpwright_loop": True,
     }
+    if wrap:
+        members["forward"] = wrap[0](base)
     cls: Any = type(base.__name__, (base,), members)
     cls._warpwright_class = cls
     return cls
 
 
-def _blank(base: type) -> Any:
+def _blank(base: type, *wrap: Wrap) -> Any:
     """Pickles of whole models name this function, so it keeps its name."""
-    return object.__new__(_subclass(base))
+    return object.__new__(_subclass(base, *wrap))
 
 
-def patch(model: nn.Module, rebuilt: classes.Rebuilt) -> None:
+def patch(model: nn.Module, rebuilt: classes.Rebuilt, *wrap: Wrap) -> None:
     base = classes.unwrapped_class(model)
     if family_of(base) is not None and not hasattr(base, "_warpwright_loop"):
-        classes.exchange(model, base, _subclass(base), rebuilt)
+        classes.exchange(model, base, _subclass(base, *wrap), rebuilt)
 
 
 def unpatch(model: Any, rebuilt: classes.Rebuilt) -> None:

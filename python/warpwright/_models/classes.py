@@ -22,6 +22,7 @@ class Adapter(NamedTuple):
     fuses: Callable[[Any], object] | None  # whether a module's children allow it now; None for a layer
     # Why it would now leave a layer with these weights to its own code, or "".
     obstacle: Callable[[Any, Any], str] | None
+    on_request: bool  # `patch` gives it only where it is named
 
 
 @dataclass(frozen=True, slots=True)  # each call reads it, and slots are quicker than a tuple's fields
@@ -46,6 +47,7 @@ def adapter(
     recognises: Callable[[Any], bool],
     fuses: Callable[[Any], object] | None = None,
     obstacle: Callable[[Any, Any], str] | None = None,
+    on_request: bool = False,
 ) -> Callable[[Forward], Forward]:
     """Registers a `forward`, which runs only while its module's class has the code that was recognised."""
 
@@ -59,7 +61,7 @@ def adapter(
         forward.__name__ = "forward"  # a bound method is pickled as the attribute of this name
         # torch.compile counts its recompilations by code object.
         forward.__code__ = forward.__code__.replace(co_name=fused.__name__)
-        ADAPTERS[forward] = Adapter(description, recognises, fuses, obstacle)
+        ADAPTERS[forward] = Adapter(description, recognises, fuses, obstacle, on_request)
         return forward
 
     return register
@@ -179,10 +181,10 @@ def exchange(module: nn.Module, old: Any, new: Any, rebuilt: Rebuilt) -> None:
             vars(module)[name] = MethodType(new.forward, module)
 
 
-def patch(module: nn.Module, rebuilt: Rebuilt) -> None:
-    """Gives the module the adapter that recognises it, if one does."""
+def patch(module: nn.Module, rebuilt: Rebuilt, *named: Forward) -> None:
+    """Gives a module without an adapter the one that recognises it, if one does."""
     base = unwrapped_class(module)
-    for forward in ADAPTERS:
+    for forward in named or (each for each in ADAPTERS if not ADAPTERS[each].on_request):
         if not patch_of(module) and (cls := _patched_class(base, forward)) is not base:
             exchange(module, base, cls, rebuilt)
 

@@ -68,7 +68,7 @@ def _cast_once(x: Tensor) -> Any:
     return autocast(x) if is_any_autocast_enabled() and not torch.is_grad_enabled() else x
 
 
-def _added(residual: Tensor, layer: Any, x: Tensor) -> Any:
+def added(residual: Tensor, layer: Any, x: Tensor) -> Any:
     """`residual + layer(x)`."""
     if may_bypass(layer, linear_forward):
         weight, bias = layer.weight, layer.bias
@@ -80,20 +80,20 @@ def _added(residual: Tensor, layer: Any, x: Tensor) -> Any:
     return residual + x
 
 
-def _fusable_activation(module: Any) -> str | None:
+def fusable_activation(module: Any) -> str | None:
     name = recognise.activation_name(module)
     return name if name is not None and calls_only_forward(module) else None
 
 
 def _gpt2_activation(mlp: Any) -> str | None:
-    return _fusable_activation(mlp.act) if may_bypass(mlp.c_fc, conv1d_forward) else None
+    return fusable_activation(mlp.act) if may_bypass(mlp.c_fc, conv1d_forward) else None
 
 
 @adapter("activation fused", recognise.is_gpt2_mlp, _gpt2_activation)
 def gpt2_mlp_forward(self: Any, hidden_states: Tensor) -> Any:
     first = self.c_fc
     run = runner_for(hidden_states, first.weight) if may_bypass(first, conv1d_forward) else None
-    run, activation = as_in_forward(self, (run, run and _fusable_activation(self.act)))
+    run, activation = as_in_forward(self, (run, run and fusable_activation(self.act)))
     if run and activation:
         hidden_states = run(products.conv1d, hidden_states, first.weight, first.bias, activation)
     else:
@@ -101,14 +101,14 @@ def gpt2_mlp_forward(self: Any, hidden_states: Tensor) -> Any:
     return self.dropout(self.c_proj(hidden_states))
 
 
-def _gated(mlp: Any, x: Tensor) -> Any:
+def gated_mlp(mlp: Any, x: Tensor) -> Any:
     gate, up = mlp.gate_proj, mlp.up_proj
     run, weights = _bypass(mlp, x, gate, up)
     if not weights:
         return mlp.act_fn(gate(x)) * up(x)
     act, biases = mlp.act_fn, (gate.bias, up.bias)
     # Training must keep both products anyway, and is faster with each of them contiguous.
-    if run and not needs_gradient(x, *weights, *biases) and (activation := _fusable_activation(act)):
+    if run and not needs_gradient(x, *weights, *biases) and (activation := fusable_activation(act)):
         return run(products.gated, x, weights, biases, activation)
     x = _cast_once(x)
     activated = act(_product(run, x, weights[0], biases[0]))
@@ -117,15 +117,15 @@ def _gated(mlp: Any, x: Tensor) -> Any:
 
 
 def _fuses_gate(mlp: Any) -> bool:
-    return _are_bare(mlp.gate_proj, mlp.up_proj) and _fusable_activation(mlp.act_fn) is not None
+    return _are_bare(mlp.gate_proj, mlp.up_proj) and fusable_activation(mlp.act_fn) is not None
 
 
 @adapter("gated MLP fused", recognise.is_gated_mlp, _fuses_gate)
 def gated_mlp_forward(self: Any, x: Tensor) -> Any:
-    return self.down_proj(_gated(self, x))
+    return self.down_proj(gated_mlp(self, x))
 
 
-def _accepts_stand_in(attention: Any) -> bool:
+def accepts_stand_in(attention: Any) -> bool:
     """The attention function is handed the module, and only transformers' own are known just to read it."""
     return recognise.is_from(attention_function(patch_of(attention).base, attention.config), "transformers.")
 
@@ -177,42 +177,41 @@ def _projections(attention: Any, x: Tensor) -> dict[str, Any]:
     return dict.fromkeys(_PROJECTIONS, lambda _: _product(run, inputs.pop(), weights.pop(0), biases.pop(0)))
 
 
-def _attend(attention: Any, residual: Tensor | None, x: Tensor, args: Any, keywords: Any) -> Any:
+def attend(attention: Any, residual: Tensor | None, x: Tensor, args: Any, keywords: Any) -> Any:
     """The module's result, with any residual added to its first part."""
     forward = patch_of(attention).base.forward
-    if not _accepts_stand_in(attention):
+    if not accepts_stand_in(attention):
         output, scores = forward(attention, x, *args, **keywords)
         return output if residual is None else residual + output, scores
     children = _projections(attention, x)
     if residual is not None:
-        children["o_proj"] = lambda heads: _added(residual, attention.o_proj, heads)
+        children["o_proj"] = lambda heads: added(residual, attention.o_proj, heads)
     return forward(StandIn(attention, children), x, *args, **keywords)
 
 
 def _joins(attention: Any) -> bool:
     bare = _are_bare(attention.q_proj, attention.k_proj, attention.v_proj)
-    return bare and _accepts_stand_in(attention) and _accepts_views(attention)
+    return bare and accepts_stand_in(attention) and _accepts_views(attention)
 
 
 @adapter("q, k and v fused", recognise.is_attention, _joins)
 def attention_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
-    return _attend(self, None, hidden_states, args, keywords)
+    return attend(self, None, hidden_states, args, keywords)
 
 
 def _adds_residuals(layer: Any) -> bool:
     attention, mlp = layer.self_attn, layer.mlp
     if (
         may_bypass(attention, attention_forward)
-        and _accepts_stand_in(attention)
+        and accepts_stand_in(attention)
         and _are_bare(attention.o_proj)
     ):
         return True
     return may_bypass(mlp, gated_mlp_forward) and _are_bare(mlp.down_proj)
 
 
-@adapter("residuals fused", recognise.is_decoder_layer, _adds_residuals)
-def decoder_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
-    patch = patch_of(self)
+def with_residuals(layer: Any, hidden_states: Tensor, args: Any, keywords: Any) -> Any:
+    patch = patch_of(layer)
     # The compiler does better by merging each sum into the next norm.
     if (
         args
@@ -220,15 +219,20 @@ def decoder_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywor
         or type(hidden_states) is not Tensor
         or not patch.deprecated.isdisjoint(keywords)
     ):
-        return own_forward(self)(hidden_states, *args, **keywords)
+        return own_forward(layer)(hidden_states, *args, **keywords)
     keywords = patch.defaults | keywords
-    x, attention = self.input_layernorm(hidden_states), self.self_attn
+    x, attention = layer.input_layernorm(hidden_states), layer.self_attn
     if may_bypass(attention, attention_forward):
-        x = _attend(attention, hidden_states, x, (), keywords)[0]
+        x = attend(attention, hidden_states, x, (), keywords)[0]
     else:
         x = hidden_states + attention(hidden_states=x, **keywords)[0]
-    norm, mlp = self.post_attention_layernorm, self.mlp
+    norm, mlp = layer.post_attention_layernorm, layer.mlp
     if may_bypass(mlp, gated_mlp_forward):
-        return _added(x, mlp.down_proj, _gated(mlp, norm(x)))
+        return added(x, mlp.down_proj, gated_mlp(mlp, norm(x)))
     branch = mlp(norm(x))
     return x + (branch[0] if type(branch) is tuple else branch)  # gpt-oss's gives the router's scores too
+
+
+@adapter("residuals fused", recognise.is_decoder_layer, _adds_residuals)
+def decoder_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
+    return with_residuals(self, hidden_states, args, keywords)

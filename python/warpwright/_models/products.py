@@ -28,13 +28,13 @@ def plus_residual(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tens
 
 def gated(x: Tensor, weights: Sequence[Tensor], biases: Biases, activation: str) -> Tensor:
     if activation == "silu":
-        return linear(x, weights, _joined_bias(weights, biases), activation="swiglu")
+        return linear(x, weights, joined_bias(weights, biases), activation="swiglu")
     return linear(x, weights[0], biases[0], activation=activation) * linear(x, weights[1], biases[1])
 
 
 def query_key_value(x: Tensor, weights: Sequence[Tensor], biases: Biases) -> list[Any]:
     widths = [weight.shape[0] for weight in weights]
-    query, key, value = linear(x, weights, _joined_bias(weights, biases)).split_with_sizes(widths, -1)
+    query, key, value = linear(x, weights, joined_bias(weights, biases)).split_with_sizes(widths, -1)
     # RoPE copies q and k. As a view, v would slow the cache's `cat` and keep all three in memory.
     return [query, key, value.contiguous()]
 
@@ -65,7 +65,7 @@ def experts(
     ).to(x.dtype)
 
 
-def _joined_bias(weights: Sequence[Tensor], biases: Biases) -> Tensor | None:
+def joined_bias(weights: Sequence[Tensor], biases: Biases) -> Tensor | None:
     if all(bias is None for bias in biases):
         return None
     pairs = zip(weights, biases, strict=True)

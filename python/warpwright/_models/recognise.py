@@ -46,15 +46,23 @@ _ATTENTION = (
     r"(?:(?!.*(?:_proj|super\()).*\n)*"
     r"attn_output = self\.o_proj\(attn_output\)\nreturn \(attn_output, \w+\)\n"
 )
-_BLOCK = r"residual = hidden_states\n{}{}hidden_states = residual \+ hidden_states\n"
+_BLOCK = r"residual = hidden_states\n{}hidden_states = residual \+ hidden_states\n"
 _ATTENTION_CALL = r"hidden_states, _ = self\.self_attn\((?P<passed>(?:\w+=\w+, )+)\*\*kwargs\)\n"
 _MLP_CALL = r"hidden_states(?:, _)? = self\.mlp\(hidden_states\)\n"
-_DECODER_LAYER = (
-    r"def \(self, (?P<taken>hidden_states, .*), kwargs\)\n"
-    + _BLOCK.format(_STEP.format("input_layernorm"), _ATTENTION_CALL)
-    + _BLOCK.format(_STEP.format("post_attention_layernorm"), _MLP_CALL)
-    + r"return hidden_states\n"
-)
+
+
+def decoder_layer(*norms: str) -> str:
+    """The pattern of a layer with these norms, before and after attention and the MLP. "" stands for none."""
+    first, second, third, last = (_STEP.format(name) if name else "" for name in norms)
+    return (
+        r"def \(self, (?P<taken>hidden_states, .*), kwargs\)\n"
+        + _BLOCK.format(first + _ATTENTION_CALL + second)
+        + _BLOCK.format(third + _MLP_CALL + last)
+        + r"return hidden_states\n"
+    )
+
+
+_DECODER_LAYER = decoder_layer("input_layernorm", "", "post_attention_layernorm", "")
 _EXPERT_LOOP = r"""def \(self, hidden_states, (?P<chosen>\w+), (?P<shares>\w+)\)
 (?P<total>\w+) = torch\.zeros_like\(hidden_states(?:, dtype=hidden_states\.dtype, device=[\w.]+)?\)
 with torch\.no_grad\(\):
@@ -115,8 +123,13 @@ def _outline(code: CodeType) -> str:
     return "".join(f"{line}\n" for line in (f"def ({', '.join(names)})", *statements))
 
 
-def _match(forward: Any, pattern: str) -> re.Match[str] | None:
-    return re.fullmatch(pattern, _outline(forward.__code__)) if type(forward) is FunctionType else None
+@functools.cache
+def _match(code: CodeType, pattern: str) -> re.Match[str] | None:
+    return re.fullmatch(pattern, _outline(code))
+
+
+def match_source(function: Any, pattern: str) -> re.Match[str] | None:
+    return _match(function.__code__, pattern) if type(function) is FunctionType else None
 
 
 def is_from(function: Any, home: str) -> bool:
@@ -133,7 +146,7 @@ def is_stock(cls: Any, home: str) -> bool:
     return is_from(forward, home) and (is_dynamo_compiling() or forward.__qualname__ == name)
 
 
-def _described_forward(cls: Any, fusion: str) -> Any:
+def described_forward(cls: Any, fusion: str) -> Any:
     """Its stock `forward` as written, if the table that `tune` also reads gives its family this fusion."""
     family = re.match(r"transformers\.models\.(\w+)\.", cls.__module__)
     if family is None or not _core.fusions(family[1])[fusion]:
@@ -158,25 +171,29 @@ def is_linear(cls: Any) -> bool:
 
 
 def is_conv1d(cls: Any) -> bool:
-    return is_layer_class(cls) and bool(_match(cls.forward, _CONV1D))
+    return is_layer_class(cls) and bool(match_source(cls.forward, _CONV1D))
 
 
 def is_gated_mlp(cls: Any) -> bool:
-    return bool(_match(cls.forward, _GATED_MLP))
+    return bool(match_source(cls.forward, _GATED_MLP))
 
 
 def is_gpt2_mlp(cls: Any) -> bool:
-    return bool(_match(cls.forward, _GPT2_MLP))
+    return bool(match_source(cls.forward, _GPT2_MLP))
 
 
 def is_attention(cls: Any) -> bool:
     """It begins by projecting its input to q, k and v, and ends by returning `o_proj`'s result."""
-    return bool(_match(_described_forward(cls, "qkv"), _ATTENTION))
+    return bool(match_source(described_forward(cls, "qkv"), _ATTENTION))
 
 
 def is_decoder_layer(cls: Any) -> bool:
     """It is two pre-norm residual blocks, and hands all its arguments to `self_attn` by name."""
-    found = _match(_described_forward(cls, "residuals"), _DECODER_LAYER)
+    return passes_all_on(match_source(described_forward(cls, "residuals"), _DECODER_LAYER))
+
+
+def passes_all_on(found: re.Match[str] | None) -> bool:
+    """For a match of a `decoder_layer` pattern."""
     if found is None:
         return False
     return {f"{name}={name}" for name in found["taken"].split(", ")} == set(found["passed"].split(", ")[:-1])
@@ -187,17 +204,19 @@ def is_experts(cls: Any) -> bool:
     if not chooses_experts_implementation(cls.forward):
         return False
     written, gate = as_written(cls.forward)[0], gate_function_of(cls)
-    return any(_match(written, loop) and _match(gate, between) for loop, between in _EXPERTS.items())
+    return any(
+        match_source(written, loop) and match_source(gate, between) for loop, between in _EXPERTS.items()
+    )
 
 
 def has_known_gate(cls: Any) -> bool:
     """What it does between its two products is as in `is_experts`, whatever its loop is."""
-    return any(_match(gate_function_of(cls), between) for between in _EXPERTS.values())
+    return any(match_source(gate_function_of(cls), between) for between in _EXPERTS.values())
 
 
 def is_router(cls: Any) -> bool:
     """It begins by multiplying its input by its weight, uses that for nothing else, and stores nothing."""
-    return is_stock(cls, "transformers.models.") and bool(_match(cls.forward, _ROUTER))
+    return is_stock(cls, "transformers.models.") and bool(match_source(cls.forward, _ROUTER))
 
 
 def multiplies(module: nn.Module) -> bool:

@@ -1,0 +1,137 @@
+"""One product for the linear layers that read the same input, with PEFT's LoRA on any of them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from warpwright._compat import calls_only_forward
+from warpwright._dispatch import autocast_type, needs_gradient
+from warpwright._models import forwards, products
+from warpwright._models.classes import may_bypass
+from warpwright._models.recognise import is_linear
+from warpwright._models.routing import as_in_forward, runner_for
+from warpwright._ops.linear import linear
+from warpwright._training import recognise
+from warpwright._training.norms import is_plain, may_fuse
+
+
+class Active(NamedTuple):
+    """What a layer of PEFT's adds to its base layer."""
+
+    name: str  # of the adapter, or "" for none
+    calls_dropout: bool = False
+
+
+Adapters = tuple[Active | None, ...]  # None for a bare layer
+
+
+class LowRank(NamedTuple):
+    """Adds dropout(x) A^T B^T * scaling."""
+
+    a: Tensor
+    b: Tensor
+    scaling: float
+    dropout: nn.Module | None
+
+
+class Projection(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None
+    low_rank: LowRank | None
+
+
+def _is_thin_layer(layer: Any, device: torch.device) -> bool:
+    return (
+        is_linear(type(layer))
+        and calls_only_forward(layer)
+        and layer.bias is None
+        and is_plain(layer.weight, device)
+    )
+
+
+def _active_adapter(layer: Any, device: torch.device) -> Active | None:
+    """None unless this is a layer of PEFT's that computes no more than its base layer and one plain LoRA."""
+    if not (recognise.is_lora(type(layer)) and calls_only_forward(layer)):
+        return None
+    if layer.disable_adapters or layer.merged or not may_bypass(layer.base_layer, forwards.linear_forward):
+        return None
+    name, *others = [name for name in layer.active_adapters if name in layer.lora_A] or [""]
+    if not name:
+        return Active(name)
+    if others or name in layer.lora_variant or not isinstance(layer.scaling[name], (int, float)):
+        return None
+    if not all(_is_thin_layer(thin[name], device) for thin in (layer.lora_A, layer.lora_B)):
+        return None
+    dropout = layer.lora_dropout[name]
+    is_idle = type(dropout) is nn.Identity or (type(dropout) is nn.Dropout and not dropout.training)
+    return Active(name, not (is_idle and calls_only_forward(dropout)))
+
+
+def adapters_of(x: Tensor, *layers: Any) -> Adapters | None:
+    """What `read` needs, if our kernels can take the place of these layers for an input like x."""
+    adapters: list[Active | None] = []
+    for layer in layers:
+        if may_bypass(layer, forwards.linear_forward):
+            adapters.append(None)
+        elif active := _active_adapter(layer, x.device):
+            adapters.append(active)
+        else:
+            return None
+    weights = [projection.weight for projection in read(layers, adapters)]
+    return tuple(adapters) if runner_for(x, *weights) and all(weight.numel() for weight in weights) else None
+
+
+def read(layers: Sequence[Any], adapters: Sequence[Active | None]) -> list[Projection]:
+    projections = []
+    for layer, active in zip(layers, adapters, strict=True):
+        base, low_rank = layer.base_layer if active else layer, None
+        if active and (name := active.name):
+            dropout = layer.lora_dropout[name] if active.calls_dropout else None
+            low_rank = LowRank(
+                layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name], dropout
+            )
+        projections.append(Projection(base.weight, base.bias, low_rank))
+    return projections
+
+
+def records_gradient(x: Tensor, projections: Sequence[Projection]) -> bool:
+    thin = (each.low_rank[:2] if each.low_rank else () for each in projections)
+    return needs_gradient(
+        x, *(t for each in projections for t in each[:2]), *(t for pair in thin for t in pair)
+    )
+
+
+def _low_rank_terms(x: Tensor, projections: Sequence[Projection]) -> Tensor | None:
+    """Side by side, in two thin products. Their matrices are rounded for them, and keep their own types."""
+    dtype, parts = autocast_type(x), [each.low_rank for each in projections if each.low_rank]
+    if not parts:
+        return None
+    if any(part.dropout for part in parts):  # each has its own mask
+        thin = torch.cat(
+            [linear(part.dropout(x) if part.dropout else x, part.a.to(dtype)) for part in parts], -1
+        )
+    else:
+        thin = linear(x, torch.cat([part.a for part in parts]).to(dtype))
+    blocks = [
+        low_rank.b * low_rank.scaling if low_rank else parts[0].b.new_zeros(len(weight), 0)
+        for weight, _, low_rank in projections
+    ]
+    return linear(thin, torch.block_diag(*blocks).to(dtype))
+
+
+def joined(x: Tensor, projections: Sequence[Projection]) -> Tensor:
+    """The layers' results side by side. The low-rank terms meet the sums before those are rounded."""
+    weights, biases, _ = zip(*projections, strict=True)
+    return linear(x, weights, products.joined_bias(weights, biases), residual=_low_rank_terms(x, projections))
+
+
+def projected(layer: Any, x: Tensor, residual: Tensor | None) -> Any:
+    """`layer(x)`, plus any residual."""
+    adapters = as_in_forward(layer, adapters_of(x, layer) if may_fuse(x) else None)
+    if adapters is not None and adapters[0]:
+        # Rounded together with the far larger residual, a small update would be lost.
+        result = joined(x, read([layer], adapters))
+        return result if residual is None else residual + result
+    return layer(x) if residual is None else forwards.added(residual, layer, x)
