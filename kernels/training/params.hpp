@@ -4,13 +4,14 @@
 // strides count elements.
 #pragma once
 
+#include "kernels/format.hpp"
 #include "kernels/gemm/steps.hpp"
 
 namespace warpwright::training {
 
 constexpr int kVector = 8;  // the elements that a thread moves at once
 constexpr int kMostThreads = 1024;
-constexpr int kThreads = 256;  // of RoPE, and the most of the gate
+constexpr int kThreads = 256;  // of RoPE and the cast, and the most of the gate
 
 // Of bf16, fp16 or fp32. One that may be absent has no data then.
 struct Array {
@@ -96,6 +97,24 @@ struct LossParams {
   void* gradient;      // null, the logits themselves, or apart from them
   const float* upstream;
   i64 upstream_stride;
+};
+
+// A matrix of e4m3 with a scale for each 128 of a row, or for each 128 x 128. It is absent without values.
+struct Cast {
+  u8* values;
+  i64 stride;  // a multiple of 8. Rows are written up to the next such multiple
+  float* scales;
+  i64 scale_row_stride, scale_k_stride;
+  bool by_tile;
+};
+
+// Casts packed matrices of one width that act as one, each below the last.
+struct CastParams {
+  void* parts[3];
+  int ends[3];  // each one's last row, plus 1: a multiple of 8 if more rows follow
+  int width;
+  Element type;
+  Cast plain, transposed;
 };
 
 }  // namespace warpwright::training

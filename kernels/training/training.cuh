@@ -2,6 +2,7 @@
 // so they run on whichever SMs a collective leaves free.
 #pragma once
 
+#include "kernels/training/cast.cuh"
 #include "kernels/training/cross_entropy.cuh"
 #include "kernels/training/gate.cuh"
 #include "kernels/training/norm.cuh"

@@ -1,7 +1,9 @@
 // The passes of a training step. The Python side has made the outputs, and copied what was not packed.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <functional>
 #include <limits>
@@ -22,6 +24,9 @@ namespace {
 
 // The weight or None, eps, the offset, and the parts of the weight's gradient or None.
 using NormTuple = std::tuple<nb::object, float, float, nb::object>;
+
+// The values, their scales, and whether a scale covers a tile.
+using CastTuple = std::optional<std::tuple<nb::object, nb::object, bool>>;
 
 void require_fit(bool fits) {
   if (!fits) throw std::invalid_argument("the tensors of a fused training pass do not fit each other");
@@ -85,6 +90,25 @@ class PassTensors {
     require_fit(found.strides[3] == 1);
     return {found.data, found.strides[0], found.strides[1], found.strides[2],
             count_of(found.shape.subspan(2, 1))};
+  }
+
+  [[nodiscard]] training::Cast cast(const CastTuple& given, i64 rows, i64 columns) const {
+    if (!given) return {};
+    const bool by_tile = std::get<bool>(*given);
+    const TensorView values = view(std::get<0>(*given));
+    const TensorView scales = view(std::get<1>(*given));
+    const std::array blocks{by_tile ? scale_blocks(rows) : rows, scale_blocks(columns)};
+    require_fit(values.device == first_.device && values.dtype == DType::e4m3 &&
+                std::ranges::equal(values.shape, std::array{rows, columns}) &&
+                (rows == 1 || values.strides[0] % training::kVector == 0));
+    require_fit(scales.device == first_.device && scales.dtype == DType::fp32 &&
+                std::ranges::equal(scales.shape, blocks));
+    return {static_cast<u8*>(values.data),
+            values.strides[0],
+            static_cast<float*>(scales.data),
+            scales.strides[0],
+            scales.strides[1],
+            by_tile};
   }
 
   template <class Params>
@@ -177,6 +201,27 @@ void run_loss(nb::handle logits, nb::handle labels, i64 ignored, float cap, nb::
       tensors.alike(gradient, count).data, tensors.floats(upstream, shared ? 1 : rows), shared ? 0 : 1});
 }
 
+void run_cast(const std::vector<nb::object>& parts, const CastTuple& plain, const CastTuple& transposed) {
+  require_fit(!parts.empty() && parts.size() <= 3);
+  const PassTensors tensors(parts[0]);
+  training::CastParams params{.width = tensors.width(), .type = element_of(view(parts[0]).dtype.value())};
+  require_fit(params.width > 0 && params.width % training::kVector == 0);
+  i64 rows = 0;
+  for (std::size_t part = 0; part < 3; ++part) {
+    if (part < parts.size()) {
+      const int more = PassTensors(parts[part]).rows();
+      const training::Array array = tensors.any(parts[part], i64{more} * params.width);
+      require_fit(array.type == params.type && rows % training::kVector == 0);
+      params.parts[part] = array.data;
+      rows += more;
+    }
+    params.ends[part] = count_of({&rows, 1});
+  }
+  params.plain = tensors.cast(plain, rows, params.width);
+  params.transposed = tensors.cast(transposed, params.width, rows);
+  tensors.launch(params);
+}
+
 }  // namespace
 
 void bind_training(nb::module_& module) {
@@ -187,6 +232,7 @@ void bind_training(nb::module_& module) {
              "joined_gradient"_a.none(), "parts"_a);
   module.def("training_gate", run_gate, "product"_a, "y"_a, "factors"_a.none(), "activation"_a,
              "interleaved"_a, "product_gradient"_a = nb::none(), "factors_gradient"_a = nb::none());
+  module.def("training_cast", run_cast, "parts"_a, "plain"_a.none(), "transposed"_a.none());
   module.def("training_loss", run_loss, "logits"_a, "labels"_a, "ignored"_a, "cap"_a, "losses"_a.none(),
              "softmaxes"_a, "gradient"_a = nb::none(), "upstream"_a = nb::none());
 }

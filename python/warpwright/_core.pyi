@@ -61,6 +61,11 @@ def training_gate(
     product_gradient: Tensor | None = None,
     factors_gradient: Tensor | None = None,
 ) -> None: ...
+def training_cast(
+    parts: Sequence[Tensor],
+    plain: tuple[Tensor, Tensor, bool] | None,
+    transposed: tuple[Tensor, Tensor, bool] | None,
+) -> None: ...
 def training_loss(
     logits: Tensor,
     labels: Tensor,

@@ -11,7 +11,14 @@ import warpwright as ww
 PRODUCTS = ("linear", "linear_backward", "matmul", "scaled_linear", "grouped_linear")
 NARROW = ("narrow_linear", "pack", "unpack", "widen")
 EXPERTS = ("moe", "moe_gather", "moe_combine", "narrow_experts", "grouped_outer_products")
-TRAINING = ("training_norm", "training_rope", "training_gate", "training_loss", "add_product")
+TRAINING = (
+    "training_norm",
+    "training_rope",
+    "training_gate",
+    "training_loss",
+    "training_cast",
+    "add_product",
+)
 DECODING = ("Program", "sample", "planning_state")
 
 

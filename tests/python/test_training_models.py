@@ -464,3 +464,48 @@ def test_trainer_with_accumulation_and_clipping(make, passes, device, tmp_path, 
         history(plain), rel=0.02
     )
     assert passes["loss"] >= 12 and passes["rope"] == 2 * 12 * LAYERS
+
+
+@pytest.mark.parametrize(
+    ("family", "change"),
+    [
+        ("llama", None),
+        ("gemma3", None),
+        ("qwen2", "autocast"),
+        ("qwen3_moe", None),
+        ("qwen3", "lora"),
+        ("llama", "checkpointed"),
+        ("llama", "sharded"),
+    ],
+)
+def test_fp8(make, batch, monkeypatch, family, change):
+    plain = make(family, initializer_range=0.03, dtype=torch.float32 if change == "autocast" else BF16)
+    plain = adapted(plain, lora_alpha=1) if change == "lora" else plain
+    fast, products, scaled = accelerate(copy.deepcopy(plain), "fp8"), [], ww._core.scaled_linear
+    monkeypatch.setattr(ww._core, "scaled_linear", lambda *given: (products.append(1), scaled(*given))[1])
+    if change == "checkpointed":
+        fast.gradient_checkpointing_enable()
+    if change == "sharded":
+        wrappers.shard_blocks(fast)
+    (loss, ours), (exact_loss, wanted) = step(fast, batch, change == "autocast"), step(plain.float(), batch)
+    assert loss == pytest.approx(exact_loss, rel=3e-3)
+    assert ours.keys() == wanted.keys()
+    errors = [relative_error(ours[name], wanted[name]) for name in wanted if not name.endswith("k_proj.bias")]
+    assert 0.02 < statistics.median(errors) < 0.15 and max(errors) < 0.35
+    # A product and its input's gradient for each group of weights, and a gradient for each weight.
+    each_layer = {"lora": 8, "checkpointed": 18}.get(change, 8 if "moe" in family else 15)
+    assert len(products) == LAYERS * each_layer - (change == "lora")
+    assert "fused in training, in FP8" in ww.summary(fast)
+
+
+def test_fp8_is_for_training_alone_and_refuses_what_it_cannot_serve(make, batch):
+    usual = accelerate(make())
+    fast = accelerate(copy.deepcopy(usual), "fp8")
+    with torch.no_grad():
+        assert torch.equal(fast(**batch).logits, usual(**batch).logits)
+    assert torch.equal(fast.eval()(**batch).logits, usual.eval()(**batch).logits)
+    with pytest.raises(ValueError, match="unknown precision 'fp4'; use fp8"):
+        accelerate(fast, "fp4")
+    assert "in FP8" in ww.summary(fast)
+    with pytest.raises(ValueError, match="needs decoder layers of a known family, and Linear has none"):
+        accelerate(nn.Linear(8, 8), "fp8")

@@ -1,6 +1,7 @@
 """`quantize` and its operator."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -40,17 +41,23 @@ def _check(x: Tensor, dtype: torch.dtype, scaling: str) -> None:
         raise ValueError(f"x of shape {tuple(x.shape)} has too few dimensions for {scaling} scales")
 
 
-def _outputs(x: Tensor, dtype: torch.dtype, scaling: str) -> tuple[Tensor, Tensor]:
-    *rows, columns = x.shape
-    device, blocks = x.device, (columns + _BLOCK - 1) // _BLOCK
+def empty_quantized(
+    shape: Sequence[int], device: torch.device, dtype: torch.dtype, scaling: str
+) -> tuple[Tensor, Tensor]:
+    *rows, columns = shape
+    blocks = (columns + _BLOCK - 1) // _BLOCK
     if scaling == "128x128":
         scale = empty_aligned((*rows[:-1], (rows[-1] + _BLOCK - 1) // _BLOCK, blocks), torch.float32, device)
     elif scaling == "1x128":
         strides = (*strides_over(rows, 1), pitch(math.prod(rows), torch.float32))
         scale = torch.empty_strided((*rows, blocks), strides, dtype=torch.float32, device=device)
     else:
-        scale = x.new_empty((*rows, 1) if scaling == "row" else (), dtype=torch.float32)
-    return empty_aligned(x.shape, dtype, device), scale
+        scale = torch.empty((*rows, 1) if scaling == "row" else (), dtype=torch.float32, device=device)
+    return empty_aligned(shape, dtype, device), scale
+
+
+def _outputs(x: Tensor, dtype: torch.dtype, scaling: str) -> tuple[Tensor, Tensor]:
+    return empty_quantized(x.shape, x.device, dtype, scaling)
 
 
 def _launch(x: Tensor, dtype: torch.dtype, scaling: str) -> tuple[Tensor, Tensor] | None:

@@ -56,27 +56,27 @@ def _attention_adapters(attention: Any, x: Tensor, keywords: dict[str, Any]) -> 
     return None if any(len(each.weight) % size for each in projections.read(layers, adapters)) else adapters
 
 
-def _fused_attention(attention: Any, adapters: Adapters, keywords: dict[str, Any]) -> Branch:
+def _fused_attention(attention: Any, adapters: Adapters, keywords: dict[str, Any], in_fp8: bool) -> Branch:
     def branch(x: Tensor, residual: Tensor | None) -> Any:
         layers = projections.read((attention.q_proj, attention.k_proj, attention.v_proj), adapters)
         size, (cos, sin) = attention.head_dim, keywords["position_embeddings"]
         counts = [len(layer.weight) // size for layer in layers]
         head_norms = list(map(norms.read, _head_norms(attention)))
-        finished = list(rope(projections.joined(x, layers), counts, size, cos, sin, head_norms))
+        finished = list(rope(projections.joined(x, layers, in_fp8), counts, size, cos, sin, head_norms))
         # The module's own code gets finished heads from its projections, and its other steps do nothing.
         members: dict[str, Any] = dict.fromkeys(("q_proj", "k_proj", "v_proj"), lambda _: finished.pop(0))
         members |= dict.fromkeys(("q_norm", "k_norm"), lambda heads: heads)
-        members["o_proj"] = lambda heads: projections.projected(attention.o_proj, heads, residual)
+        members["o_proj"] = lambda heads: projections.projected(attention.o_proj, heads, residual, in_fp8)
         forward = _compat.with_rope(patch_of(attention).written, lambda query, key, _cos, _sin: (query, key))
         return forward(StandIn(attention, members), x, **keywords)[0]
 
     return branch
 
 
-def _attention(attention: Any, x: Tensor, keywords: dict[str, Any]) -> tuple[Branch, bool]:
+def _attention(attention: Any, x: Tensor, keywords: dict[str, Any], in_fp8: bool) -> tuple[Branch, bool]:
     """And whether it is fused."""
     if adapters := as_in_forward(attention, _attention_adapters(attention, x, keywords)):
-        return _fused_attention(attention, adapters, keywords), True
+        return _fused_attention(attention, adapters, keywords, in_fp8), True
 
     def branch(x: Tensor, residual: Tensor | None) -> Any:
         if may_bypass(attention, forwards.attention_forward):
@@ -102,16 +102,20 @@ def _mlp_choices(mlp: Any, x: Tensor, norm: Any) -> tuple[Adapters, str] | None:
     return (adapters, activation) if is_trained else None  # the product's own epilogue is quicker otherwise
 
 
-def _mlp(mlp: Any, x: Tensor, norm: Any) -> tuple[Branch, bool]:
+def _mlp(mlp: Any, x: Tensor, norm: Any, in_fp8: bool) -> tuple[Branch, bool]:
     """And whether it is fused."""
     choices = as_in_forward(mlp, _mlp_choices(mlp, x, norm))
 
     def branch(x: Tensor, residual: Tensor | None) -> Any:
         if choices:
-            product = projections.joined(x, projections.read((mlp.gate_proj, mlp.up_proj), choices[0]))
-            return projections.projected(mlp.down_proj, gate(product, None, choices[1], False), residual)
+            product = projections.joined(
+                x, projections.read((mlp.gate_proj, mlp.up_proj), choices[0]), in_fp8
+            )
+            return projections.projected(
+                mlp.down_proj, gate(product, None, choices[1], False), residual, in_fp8
+            )
         if may_bypass(mlp, forwards.gated_mlp_forward):
-            return projections.projected(mlp.down_proj, forwards.gated_mlp(mlp, x), residual)
+            return projections.projected(mlp.down_proj, forwards.gated_mlp(mlp, x), residual, in_fp8)
         before = FUSES_GATE.set(True)
         try:
             result = mlp(x)
@@ -129,19 +133,29 @@ def _residual_block(x: Tensor, before: Any, branch: Branch, is_fused: bool, afte
     return branch(normed, x) if after is None else x + after(branch(normed, None))
 
 
+def _run_layer(layer: Any, x: Tensor, args: Any, keywords: Any, in_fp8: bool) -> Any:
+    patch = patch_of(layer)
+    fuses = not args and norms.may_fuse(x) and x.dim() == 3 and patch.deprecated.isdisjoint(keywords)
+    if not as_in_forward(layer, fuses):
+        if "post_feedforward_layernorm" in patch.names:
+            return own_forward(layer)(x, *args, **keywords)
+        return forwards.with_residuals(layer, x, args, keywords)
+    names: Any = recognise.layer_norms(patch.base)
+    first, second, third, last = (getattr(layer, name) if name else None for name in names)
+    in_fp8 = in_fp8 and layer.training
+    x = _residual_block(x, first, *_attention(layer.self_attn, x, patch.defaults | keywords, in_fp8), second)
+    return _residual_block(x, third, *_mlp(layer.mlp, x, third, in_fp8), last)
+
+
 def _recognises(cls: Any) -> bool:
     return recognise.layer_norms(cls) is not None
 
 
 @adapter("fused in training", _recognises, lambda _layer: True, on_request=True)
 def training_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
-    patch, x = patch_of(self), hidden_states
-    fuses = not args and norms.may_fuse(x) and x.dim() == 3 and patch.deprecated.isdisjoint(keywords)
-    if not as_in_forward(self, fuses):
-        if "post_feedforward_layernorm" in patch.names:
-            return own_forward(self)(x, *args, **keywords)
-        return forwards.with_residuals(self, x, args, keywords)
-    names: Any = recognise.layer_norms(patch.base)
-    first, second, third, last = (getattr(self, name) if name else None for name in names)
-    x = _residual_block(x, first, *_attention(self.self_attn, x, patch.defaults | keywords), second)
-    return _residual_block(x, third, *_mlp(self.mlp, x, third), last)
+    return _run_layer(self, hidden_states, args, keywords, in_fp8=False)
+
+
+@adapter("fused in training, in FP8", _recognises, lambda _layer: True, on_request=True)
+def fp8_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
+    return _run_layer(self, hidden_states, args, keywords, in_fp8=True)

@@ -12,6 +12,7 @@ from warpwright._models import forwards, products
 from warpwright._models.classes import may_bypass
 from warpwright._models.recognise import is_linear
 from warpwright._models.routing import as_in_forward, runner_for
+from warpwright._ops import fp8_training
 from warpwright._ops.linear import linear
 from warpwright._training import recognise
 from warpwright._training.norms import is_plain, may_fuse
@@ -121,17 +122,21 @@ def _low_rank_terms(x: Tensor, projections: Sequence[Projection]) -> Tensor | No
     return linear(thin, torch.block_diag(*blocks).to(dtype))
 
 
-def joined(x: Tensor, projections: Sequence[Projection]) -> Tensor:
-    """The layers' results side by side. The low-rank terms meet the sums before those are rounded."""
+def joined(x: Tensor, projections: Sequence[Projection], in_fp8: bool) -> Tensor:
+    """The layers' results side by side. In 16 bits, low-rank terms meet the sums before those are rounded."""
     weights, biases, _ = zip(*projections, strict=True)
-    return linear(x, weights, products.joined_bias(weights, biases), residual=_low_rank_terms(x, projections))
+    bias, low_rank = products.joined_bias(weights, biases), _low_rank_terms(x, projections)
+    if not (in_fp8 and fp8_training.fits(weights)):
+        return linear(x, weights, bias, residual=low_rank)
+    result = fp8_training.fp8_training_linear(x, weights, bias)
+    return result if low_rank is None else result + low_rank
 
 
-def projected(layer: Any, x: Tensor, residual: Tensor | None) -> Any:
+def projected(layer: Any, x: Tensor, residual: Tensor | None, in_fp8: bool) -> Any:
     """`layer(x)`, plus any residual."""
     adapters = as_in_forward(layer, adapters_of(x, layer) if may_fuse(x) else None)
-    if adapters is not None and adapters[0]:
-        # Rounded together with the far larger residual, a small update would be lost.
-        result = joined(x, read([layer], adapters))
+    if adapters is not None and (adapters[0] or in_fp8):
+        # Rounded together with the far larger residual, a small low-rank term would be lost.
+        result = joined(x, read([layer], adapters), in_fp8)
         return result if residual is None else residual + result
     return layer(x) if residual is None else forwards.added(residual, layer, x)

@@ -12,7 +12,16 @@ namespace warpwright::training {
 namespace {
 
 // The places in `sources`. Each activation has two from `kGates` on: its pass, and its gradient.
-enum Index : std::uint8_t { kNorm, kNormGradient, kRope, kRopeGradient, kRopeNormsGradient, kLoss, kGates };
+enum Index : std::uint8_t {
+  kNorm,
+  kNormGradient,
+  kCast,
+  kRope,
+  kRopeGradient,
+  kRopeNormsGradient,
+  kLoss,
+  kGates
+};
 
 std::vector<gpu::KernelSource> sources(DType dtype) {
   const auto source = [](std::string_view name, std::string_view bounds, std::string_view function,
@@ -25,6 +34,7 @@ std::vector<gpu::KernelSource> sources(DType dtype) {
   std::vector<gpu::KernelSource> all{
       source("normalize", "kMostThreads", "normalize", "NormParams"),
       source("norm_gradient", "kMostThreads", "norm_gradient", "NormParams"),
+      source("training_cast", "kThreads, 2", "cast", "CastParams"),
       source("rope", "kThreads", typed("rope"), "RopeParams"),
       source("rope_gradient", "kThreads", typed("rope_gradient", ", false"), "RopeParams"),
       source("rope_norms_gradient", "kThreads", typed("rope_gradient", ", true"), "RopeParams"),
@@ -97,6 +107,11 @@ void Kernels::launch(const GateParams& params, Stream stream) const {
 void Kernels::launch(const LossParams& params, Stream stream) const {
   state_->launch(kLoss, {params.rows, 1}, std::min(threads_for(params.width, kLossVectors), kMostThreads),
                  params, stream);
+}
+
+void Kernels::launch(const CastParams& params, Stream stream) const {
+  const i64 tiles = scale_blocks(params.ends[2]) * scale_blocks(params.width);
+  state_->launch(kCast, {tiles, 1}, kThreads, params, stream);
 }
 
 }  // namespace warpwright::training

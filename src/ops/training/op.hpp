@@ -13,16 +13,16 @@ namespace warpwright::training {
 inline constexpr std::array kGateNonlinearities{gemm::Nonlinearity::silu, gemm::Nonlinearity::gelu_tanh,
                                                 gemm::Nonlinearity::clamped_silu};
 
-enum class Pass : std::uint8_t { norm, rope, gate, loss };
+enum class Pass : std::uint8_t { norm, rope, gate, loss, cast };
 
 struct Problem {
   Pass pass = Pass::norm;
-  bool gradient = false;  // the loss then gives both
+  bool gradient = false;  // the loss then gives both, and a cast has scales by rows, not by tiles
   int rows = 0;
   int width = 0;  // of the result, or for RoPE of a head
   DType dtype = DType::bf16;
   // Beyond Llama's: a norm's input has 32 bits; RoPE has norms, and half as many angles of 32 bits; the gate
-  // is interleaved, with factors; the loss has a cap.
+  // is interleaved, with factors; the loss has a cap; a cast reads two parts of 32 bits.
   bool extras = false;
   gemm::Nonlinearity nonlinearity = gemm::Nonlinearity::silu;
 };
@@ -37,7 +37,7 @@ class Testbed final : public ops::HostTestbed {
   measure::Candidate planned(const PlanOptions& options) override;
 
  private:
-  using Params = std::variant<NormParams, RopeParams, GateParams, LossParams>;
+  using Params = std::variant<NormParams, RopeParams, GateParams, LossParams, CastParams>;
   using Placed = std::function<Params(std::byte*)>;  // in that block
 
   // An array with its type. One that is not `wanted` is absent.
@@ -57,6 +57,7 @@ class Testbed final : public ops::HostTestbed {
   Placed add_rope();
   Placed add_gate();
   Placed add_loss();
+  Placed add_cast();
 
   Problem problem_;
   Placed placed_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 #include <valarray>
 
 #include "base/stored_numbers.hpp"
@@ -88,6 +87,32 @@ std::pair<double, double> activated(gemm::Nonlinearity nonlinearity, double x) {
   const double argument = clamps ? 1.702 * held : held;
   const double sigmoid = 1 / (1 + std::exp(-argument));
   return {held * sigmoid, is_clamped ? 0 : sigmoid * (1 + argument * (1 - sigmoid))};
+}
+
+// `at(row, column)` gives the matrix.
+template <class At>
+void write_cast(const Cast& to, i64 rows, i64 columns, At at) {
+  constexpr float kLeast = std::numeric_limits<float>::min();
+  const i64 height = to.by_tile ? kScaleBlock : 1;
+  const i64 blocks = ceil_div<i64>(columns, kScaleBlock);
+  for (i64 group = 0; to.values != nullptr && group < ceil_div(rows, height) * blocks; ++group) {
+    const auto [band, block] = std::div(group, blocks);
+    const auto for_each = [&](auto visit) {
+      for (i64 row = band * height; row < std::min((band + 1) * height, rows); ++row) {
+        const i64 end = std::min((block + 1) * kScaleBlock, round_up<i64>(columns, kVector));
+        for (i64 column = block * kScaleBlock; column < end; ++column)
+          visit(column < columns ? at(row, column) : 0, row * to.stride + column);
+      }
+    };
+    float greatest = 0;
+    for_each([&](float value, i64) {
+      greatest = std::max(greatest, std::isnan(value) ? INFINITY : std::abs(value));
+    });
+    const float scale = std::isinf(greatest) ? NAN : std::max(greatest / 448, kLeast);
+    const float factor = greatest < kLeast ? 0 : 1 / scale;
+    to.scales[band * to.scale_row_stride + block * to.scale_k_stride] = scale;
+    for_each([&](float value, i64 index) { store_number(to.values, index, DType::e4m3, value * factor); });
+  }
 }
 
 }  // namespace
@@ -197,6 +222,17 @@ void compute_reference(const LossParams& params) {
     if (params.gradient != nullptr)
       write({params.gradient, params.logits.type}, row * params.width, gradient);
   }
+}
+
+void compute_reference(const CastParams& params) {
+  const auto at = [&](i64 row, i64 column) {
+    const auto part = std::ranges::upper_bound(params.ends, row) - params.ends;
+    const i64 index = (row - (part == 0 ? 0 : params.ends[part - 1])) * params.width + column;
+    return load_number(params.parts[part], index, dtype_of(params.type));
+  };
+  write_cast(params.plain, params.ends[2], params.width, at);
+  write_cast(params.transposed, params.width, params.ends[2],
+             [&](i64 row, i64 column) { return at(column, row); });
 }
 
 }  // namespace warpwright::training

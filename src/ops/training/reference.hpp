@@ -9,5 +9,6 @@ void compute_reference(const NormParams& params);
 void compute_reference(const RopeParams& params);
 void compute_reference(const GateParams& params);
 void compute_reference(const LossParams& params);
+void compute_reference(const CastParams& params);  // in fp32, bit for bit
 
 }  // namespace warpwright::training

@@ -9,8 +9,8 @@ namespace warpwright::training {
 
 Testbed::Testbed(const Problem& problem, const gpu::Device& device, measure::Purpose purpose, Stream stream)
     : problem_(problem) {
-  constexpr std::array kAdders{&Testbed::add_norm, &Testbed::add_rope, &Testbed::add_gate,
-                               &Testbed::add_loss};
+  constexpr std::array kAdders{&Testbed::add_norm, &Testbed::add_rope, &Testbed::add_gate, &Testbed::add_loss,
+                               &Testbed::add_cast};
   placed_ = (this->*kAdders.at(static_cast<std::size_t>(problem.pass)))();
   const auto reference = [&](std::byte* block) {
     std::visit([](const auto& params) { compute_reference(params); }, placed_(block));
@@ -148,6 +148,30 @@ Testbed::Placed Testbed::add_loss() {
                       .gradient = gradient.in(block).data,
                       .upstream = upstream.floats_in(block),
                       .upstream_stride = 1};
+  };
+}
+
+Testbed::Placed Testbed::add_cast() {
+  const Problem& problem = problem_;
+  const DType dtype = problem.extras ? DType::fp32 : problem.dtype;
+  const int first_rows = problem.extras ? problem.rows / 2 / kVector * kVector : problem.rows;
+  const auto add_result = [&](std::int64_t rows, std::int64_t columns) {
+    const auto stride = round_up<std::int64_t>(columns, 16);
+    return [=, by_tile = !problem.gradient, values = add_array(rows * stride, 1),
+            scales = add_array(rows * scale_blocks(columns), sizeof(float))](std::byte* block) {
+      return Cast{values.in<u8>(block), stride, scales.in<float>(block), 1, rows, by_tile};
+    };
+  };
+  return [=, first = input(std::int64_t{first_rows} * problem.width, dtype),
+          second = input(std::int64_t{problem.rows - first_rows} * problem.width, dtype, true, 100),
+          plain = add_result(problem.rows, problem.width),
+          transposed = add_result(problem.width, problem.rows)](std::byte* block) {
+    return CastParams{.parts = {first.in(block).data, second.in(block).data},
+                      .ends = {first_rows, problem.rows, problem.rows},
+                      .width = problem.width,
+                      .type = element_of(dtype),
+                      .plain = plain(block),
+                      .transposed = transposed(block)};
   };
 }
 

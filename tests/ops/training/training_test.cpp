@@ -33,5 +33,9 @@ TEST_F(GpuTraining, GatesOfAnyWidthAreRight) { expect_right(Pass::gate, 3, {8, 7
 
 TEST_F(GpuTraining, AnyVocabularyIsRight) { expect_right(Pass::loss, 11, {1, 7, 9, 1023, 32000, 151665}); }
 
+TEST_F(GpuTraining, CastsOfAnySizeAreRightBitForBit) {
+  for (const int rows : {1, 128, 300}) expect_right(Pass::cast, rows, {8, 128, 576});
+}
+
 }  // namespace
 }  // namespace warpwright::training

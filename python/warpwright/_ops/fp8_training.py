@@ -1,0 +1,106 @@
+"""A linear layer whose three products run in FP8 with block scales. Its tensors keep their own types.
+
+| Product | Left, scaled by 1 x 128 | Right, scaled by 128 x 128 |
+|---|---|---|
+| the result | x | W |
+| x's gradient | dy | W^T |
+| W's gradient | dy^T | x^T |
+
+Only x^T is kept. Weights are cast for each product, since nothing tells when an optimizer has changed them.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warpwright import _compat, _core
+from warpwright._dispatch import autocast_type, needs_gradient
+from warpwright._operator import Gradients
+from warpwright._ops.passes import VECTOR
+from warpwright._ops.quantize import empty_quantized
+from warpwright._ops.scaled_linear import scaled_linear
+from warpwright._strides import aligned_contiguous, as_rows
+
+Cast = tuple[Tensor, Tensor]  # values, and their scales
+_ROWS, _TILES = "1x128", "128x128"
+
+
+def cast(parts: Sequence[Tensor], plain: str | None, transposed: str | None) -> tuple[Any, Any]:
+    """`quantize` of up to three stacked matrices, and of their transpose, for each scaling that is given."""
+    shape = sum(map(len, parts)), parts[0].shape[1]
+    casts = [
+        scaling
+        and (*empty_quantized(sizes, parts[0].device, torch.float8_e4m3fn, scaling), scaling == _TILES)
+        for sizes, scaling in ((shape, plain), (shape[::-1], transposed))
+    ]
+    _core.training_cast([aligned_contiguous(part) for part in parts], casts[0] or None, casts[1] or None)
+    return casts[0] and casts[0][:2], casts[1] and casts[1][:2]
+
+
+def _product(left: Cast, right: Cast, dtype: torch.dtype, bias: Tensor | None = None) -> Tensor:
+    return scaled_linear(left[0], right[0], left[1], right[1], bias, out_dtype=dtype)
+
+
+def fits(weights: Sequence[Tensor]) -> bool:
+    sizes = (size for weight in weights for size in weight.shape)
+    return len({weight.dtype for weight in weights}) == 1 and not any(size % VECTOR for size in sizes)
+
+
+def fp8_training_linear(x: Tensor, weights: Sequence[Tensor], bias: Tensor | None) -> Tensor:
+    """As `linear`, for up to three weights that `fits` accepts and an x with elements."""
+    dtype = autocast_type(x)
+    rows, columns = cast([as_rows(x.detach())], _ROWS, _TILES if needs_gradient(*weights) else None)
+    # The node comes first, so that a checkpoint's recomputation can stop short of its last product.
+    node = _keep((columns or (None, None), dtype), x, bias, *weights)
+    with torch.no_grad():
+        result = _product(
+            rows, cast(weights, _TILES, None)[0], dtype, None if bias is None else bias.to(dtype)
+        )
+    attached: Tensor = _attach(node, [result])
+    return attached.view(*x.shape[:-1], -1)
+
+
+class _Gradients(torch.autograd.Function):
+    """Gives a tensor with the result's shape and no memory."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Any, x: Tensor, _bias: Tensor | None, *weights: Tensor) -> Tensor:
+        columns, dtype = call
+        ctx.like_x = x.shape, x.dtype
+        ctx.save_for_backward(*columns, *weights)
+        return x.new_empty_strided((x.shape[:-1].numel(), sum(map(len, weights))), (0, 0), dtype=dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        if torch.is_grad_enabled() or _compat.is_batched(grad) or _compat.in_transform():
+            raise RuntimeError('precision="fp8" has neither second derivatives nor batched gradients')
+        (values, scales, *weights), (shape, dtype) = ctx.saved_tensors, ctx.like_x
+        _, wants_x, wants_bias, *wants_weights = ctx.needs_input_grad
+        rows, columns = cast([grad], _ROWS if wants_x else None, _ROWS if any(wants_weights) else None)
+        of_x = _product(rows, cast(weights, None, _TILES)[1], dtype).view(shape) if wants_x else None
+        of_weights = []
+        for weight, end, wants in zip(weights, accumulate(map(len, weights)), wants_weights, strict=True):
+            own = slice(end - len(weight), end)
+            of_weights.append(
+                _product((columns[0][own], columns[1][own]), (values, scales), weight.dtype)
+                if wants
+                else None
+            )
+        return None, of_x, grad.sum(0) if wants_bias else None, *of_weights
+
+
+class _Attached(torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx: Any, _node: Tensor, result: list[Tensor]) -> Tensor:
+        return result[0]
+
+    @staticmethod
+    def backward(_ctx: Any, *grads: Tensor) -> Gradients:
+        return grads[0], None
+
+
+_keep: Callable[..., Any] = _Gradients.apply
+_attach: Callable[..., Any] = _Attached.apply
