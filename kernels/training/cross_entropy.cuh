@@ -15,7 +15,7 @@ template <Element kType>
 struct LogitRow {
   const LossParams& params;
   Array logits{params.logits.data, kType};
-  i64 first = i64{blockIdx.x} * params.width;
+  i64 first = blockIdx.x * params.stride;
   int head = lesser(static_cast<int>(-first & (kVector - 1)), params.width);
   int vectors = (params.width - head) / kVector;
   int edge = static_cast<int>(threadIdx.x) < head ? threadIdx.x : threadIdx.x + vectors * kVector;

@@ -84,13 +84,14 @@ struct Softmax {
   float greatest, sum;
 };
 
-// The cross-entropy of packed rows of 16-bit logits, which may have any width. One launch gives the losses,
+// The cross-entropy of rows of 16-bit logits, which may have any width. One launch gives the losses,
 // the gradient, or both. A row with an ignored label gets zeros, and one with a label out of range NaNs.
 struct LossParams {
   Array logits;
   const i64* labels;
   i64 ignored;
   int rows, width;
+  i64 stride;          // of the logits and their gradient
   float cap;           // logits become cap tanh(logit / cap) first, unless it is 0
   float* losses;       // or null
   Softmax* softmaxes;  // written with the losses, and read without them

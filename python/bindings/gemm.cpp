@@ -61,6 +61,14 @@ bool add_product(nb::handle a, nb::handle b, nb::handle total, const Settings& s
          product.set_residual(total) && product.run_into(total, "auto", settings);
 }
 
+// The product of experts, into rows that may be padded. False if the tensors cannot be taken.
+bool grouped_into(nb::handle x, nb::handle weights, nb::handle ends, nb::handle out,
+                  const Settings& settings) {
+  Product product;
+  return product.set_aligned(x, weights, true) && !product.is_scaled() && product.set_ends(ends) &&
+         product.run_into(out, "auto", settings);
+}
+
 nb::object scaled_linear(nb::handle x, nb::handle weight, nb::handle x_scale, nb::handle weight_scale,
                          nb::handle bias, std::string_view out_dtype, bool fast_accumulation,
                          std::string_view backend, const Settings& settings) {
@@ -94,6 +102,7 @@ void bind_gemm(nb::module_& module) {
              "backend"_a, "settings"_a, "tf32"_a);
   module.def("matmul", matmul, "a"_a, "b"_a.none(), "out"_a.none(), "backend"_a, "settings"_a, "tf32"_a);
   module.def("add_product", add_product);
+  module.def("grouped_into", grouped_into);
   module.def("scaled_linear", scaled_linear, "x"_a, "weight"_a.none(), "x_scale"_a.none(),
              "weight_scale"_a.none(), "bias"_a.none(), "out_dtype"_a, "fast_accumulation"_a, "backend"_a,
              "settings"_a);

@@ -62,6 +62,18 @@ class PassTensors {
     return array;
   }
 
+  // A matrix of the first tensor's shape and 16-bit type, and the stride of its rows, which may have gaps.
+  [[nodiscard]] std::pair<training::Array, i64> spaced(nb::handle tensor) const {
+    const TensorView found = view(tensor);
+    require_fit(found.device == first_.device && found.dtype == first_.dtype &&
+                size_bytes(found.dtype.value()) == 2 && found.shape.size() == 2 &&
+                std::ranges::equal(found.shape, shape()));
+    const auto strides = row_major(*as_matrices(found.shape, found.strides, 1));
+    require_fit(strides.has_value());
+    ops::require_aligned("the logits", found.data, 16, rows() == 0);
+    return {{found.data, element_of(*found.dtype)}, strides->row.value_or(width())};
+  }
+
   [[nodiscard]] float* floats(nb::handle tensor, i64 count) const {
     const training::Array array = any(tensor, count);
     require_fit(tensor.is_none() || array.type == Element::fp32);
@@ -191,14 +203,15 @@ void run_loss(nb::handle logits, nb::handle labels, i64 ignored, float cap, nb::
               nb::handle softmaxes, nb::handle gradient, nb::handle upstream) {
   const PassTensors tensors(logits);
   const int rows = tensors.rows();
-  const i64 count = i64{rows} * tensors.width();
+  const auto [from, stride] = tensors.spaced(logits);
+  const auto [to, its_stride] = tensors.spaced(gradient.is_none() ? logits : gradient);
+  require_fit(stride == its_stride);
   require_fit(tensors.width() > 0 && (gradient.is_none() || !upstream.is_none()));
   const bool shared = upstream.is_none() || view(upstream).shape.empty();
   tensors.launch(training::LossParams{
-      tensors.alike(logits, count), tensors.labels(labels), ignored, rows, tensors.width(), cap,
-      tensors.floats(losses, rows),
+      from, tensors.labels(labels), ignored, rows, tensors.width(), stride, cap, tensors.floats(losses, rows),
       reinterpret_cast<training::Softmax*>(tensors.floats(softmaxes, 2 * i64{rows})),
-      tensors.alike(gradient, count).data, tensors.floats(upstream, shared ? 1 : rows), shared ? 0 : 1});
+      gradient.is_none() ? nullptr : to.data, tensors.floats(upstream, shared ? 1 : rows), shared ? 0 : 1});
 }
 
 void run_cast(const std::vector<nb::object>& parts, const CastTuple& plain, const CastTuple& transposed) {

@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch import _C, nn
+from torch import _C, _compile, nn
 from torch._C import (
     _are_functorch_transforms_active,
     _current_graph_task_id,
@@ -30,6 +30,7 @@ from torch.utils._device import DeviceContext
 
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_zero_tensor = _C.TensorBase._is_zerotensor
+never_compiled = _compile._disable_dynamo  # unlike `torch.compiler.disable`, it imports nothing until called
 is_batched = _C._functorch.is_legacy_batchedtensor  # as `is_grads_batched` makes gradients
 assert_on_device = torch._assert_async
 profiler_event = _C._profiler._RecordFunctionFast
@@ -196,13 +197,26 @@ def is_stock_linear() -> bool:
     return nn.functional.linear is _C._nn.linear
 
 
-def calls_only_forward(module: nn.Module) -> bool:
-    """Whether calling the module would run its class's `forward` and nothing else."""
+def _captures_nothing(hook: Any) -> bool:
+    """A call that asks for any further output leaves a hook for each kind of them, for good."""
+    if (
+        type(hook) is not FunctionType
+        or hook.__globals__.get("__name__") != "transformers.utils.output_capturing"
+    ):
+        return False
+    return _enclosed(hook, "key") not in (hook.__globals__["_active_collector"].get() or ())
+
+
+def calls_only_forward(module: nn.Module, idle_hooks: bool = False) -> bool:
+    """Whether calling the module would run its class's `forward` and nothing else, bar any `idle_hooks`."""
     if type(module).__call__ is not Module._wrapped_call_impl:
         return False
     own = module.__dict__  # several times quicker than a module's attributes
     return not (
-        own["_forward_hooks"]
+        (
+            own["_forward_hooks"]
+            and not (idle_hooks and all(map(_captures_nothing, own["_forward_hooks"].values())))
+        )
         or own["_forward_pre_hooks"]
         or own["_backward_hooks"]
         or own["_backward_pre_hooks"]
@@ -280,6 +294,12 @@ def unwrapped_hub_function(function: Any) -> Any:
 def inner_norm(cls: type) -> Any:
     """The method that Gemma's norms call."""
     return getattr(cls, "_norm", None)
+
+
+def lora_input(layer: Any, x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """What a layer of PEFT's gives to the dropout of an adapter of that type."""
+    cast: torch.Tensor = layer._cast_input_dtype(x, dtype)
+    return cast
 
 
 def has_own_inner_norm(module: nn.Module) -> bool:

@@ -18,6 +18,7 @@ TRAINING = (
     "training_loss",
     "training_cast",
     "add_product",
+    "grouped_into",
 )
 DECODING = ("Program", "sample", "planning_state")
 

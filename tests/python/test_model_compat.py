@@ -130,3 +130,13 @@ def test_gemma_s_inner_norm_is_found():
     assert torch.equal(_compat.inner_norm(type(norm))(norm, torch.full((4,), 1024.0)), torch.ones(4))
     norm._norm = torch.neg
     assert _compat.has_own_inner_norm(norm)
+
+
+def test_a_capturing_hook_is_idle_unless_its_output_is_asked_for():
+    model, seen = tiny(attn_implementation="eager"), []
+    layer, ids = model.model.layers[0], torch.ones(1, 2, dtype=torch.long)
+    layer.register_forward_pre_hook(lambda *_: seen.append(_compat.calls_only_forward(layer.self_attn, True)))
+    for keyword in ("output_hidden_states", "output_attentions", "use_cache"):
+        model(ids, **{keyword: True})
+    assert seen == [True, False, True]
+    assert not _compat.calls_only_forward(layer.self_attn)

@@ -5,6 +5,7 @@ import inspect
 import io
 import statistics
 from collections import Counter
+from contextlib import nullcontext
 
 import peft
 import pytest
@@ -15,6 +16,7 @@ import wrappers
 from reference import relative_error
 from tiny_models import BF16, FAMILIES, LAYERS, tiny, tokens
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.utils.flop_counter import FlopCounterMode
 
 import warpwright as ww
@@ -120,11 +122,13 @@ def test_the_public_call_leaves_it_off_and_restore_undoes_it(make, batch, passes
     assert forward_passes(passes, ww.accelerate(model), batch) == {}
 
 
-def test_inference_and_generate_are_as_without_it(make, batch, passes):
-    usual = ww.accelerate(make(head_dim=64).eval())
+def test_inference_and_generate_are_as_without_it(make, batch, passes, launches):
+    usual = ww.accelerate(make("qwen3", head_dim=64).eval())
     fast = accelerate(copy.deepcopy(usual), keep_logits=False)
     with torch.no_grad():
-        assert torch.equal(fast(**batch).logits, usual(**batch).logits)
+        before, logits, between = launches(), fast(**batch).logits, launches()
+        assert torch.equal(logits, usual(**batch).logits)
+    assert launches() - between == between - before
     assert torch.equal(*(model.generate(batch["input_ids"], max_new_tokens=3) for model in (fast, usual)))
     assert ww.summary(fast).startswith("generate replays a captured step for greedy and sampled decoding\n")
     assert not passes
@@ -303,20 +307,20 @@ def test_lora(make, batch, passes, monkeypatch, before, options):
     assert (counts["rope"], counts["gate"], called) == (LAYERS, LAYERS, [])
 
 
-def test_lora_draws_peft_s_masks_in_its_order(make, batch):
-    class Alternating(nn.Module):
-        calls = 0
-
-        def forward(self, x):
-            Alternating.calls += 1
-            return x * (torch.arange(x.shape[-1], device=x.device) % 7 != Alternating.calls % 7)
-
-    plain = adapted(make(), lora_dropout=0.5)
-    for layer in plain.modules():
-        if hasattr(layer, "lora_dropout"):
-            layer.lora_dropout["default"] = Alternating()
-    assert_trains_alike(plain, batch)
-    assert Alternating.calls == 3 * 7 * LAYERS
+@pytest.mark.parametrize("reentrant", [None, False, True])
+def test_lora_s_dropout_draws_the_masks_that_peft_would(make, batch, reentrant):
+    plain, seen = adapted(make(), lora_dropout=0.3).train(), set()
+    if reentrant is not None:
+        plain.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    for module in plain.modules():
+        if type(module) is nn.Dropout:
+            module.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].dtype))
+    results = []
+    for model in (accelerate(copy.deepcopy(plain)), plain):
+        torch.manual_seed(1)
+        results.append(step(model, batch)[1])
+    assert max(relative_error(results[0][name], theirs) for name, theirs in results[1].items()) < 0.15
+    assert seen == {torch.float32}
 
 
 @pytest.mark.parametrize(
@@ -476,6 +480,8 @@ def test_trainer_with_accumulation_and_clipping(make, passes, device, tmp_path, 
         ("qwen3", "lora"),
         ("llama", "checkpointed"),
         ("llama", "sharded"),
+        ("llama", "offloaded"),
+        ("llama", "compiled"),
     ],
 )
 def test_fp8(make, batch, monkeypatch, family, change):
@@ -487,7 +493,13 @@ def test_fp8(make, batch, monkeypatch, family, change):
         fast.gradient_checkpointing_enable()
     if change == "sharded":
         wrappers.shard_blocks(fast)
-    (loss, ours), (exact_loss, wanted) = step(fast, batch, change == "autocast"), step(plain.float(), batch)
+    if change == "compiled":
+        torch.compiler.reset()
+        fast.compile(backend="eager")
+    packing = torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().contiguous(), lambda x: x)
+    with packing if change == "offloaded" else nullcontext():
+        loss, ours = step(fast, batch, change == "autocast")
+    exact_loss, wanted = step(plain.float(), batch)
     assert loss == pytest.approx(exact_loss, rel=3e-3)
     assert ours.keys() == wanted.keys()
     errors = [relative_error(ours[name], wanted[name]) for name in wanted if not name.endswith("k_proj.bias")]
@@ -507,5 +519,74 @@ def test_fp8_is_for_training_alone_and_refuses_what_it_cannot_serve(make, batch)
     with pytest.raises(ValueError, match="unknown precision 'fp4'; use fp8"):
         accelerate(fast, "fp4")
     assert "in FP8" in ww.summary(fast)
-    with pytest.raises(ValueError, match="needs decoder layers of a known family, and Linear has none"):
+    with pytest.raises(
+        ValueError, match="needs unquantised decoder layers of a known family, and Linear has none"
+    ):
         accelerate(nn.Linear(8, 8), "fp8")
+
+
+def test_fp8_warns_of_products_that_stay_in_16_bits(make, batch):
+    fast = accelerate(make(), "fp8")
+    with (
+        FlopCounterMode(display=False),
+        pytest.warns(UserWarning, match="leaves some products of a layer in 16"),
+    ):
+        fast(**batch)
+    fast.model.layers[1].mlp.register_forward_hook(lambda *_: None)
+    with pytest.warns(UserWarning, match="leaves some products of a layer in 16"):
+        fast(**batch)
+
+
+def test_a_recomputation_keeps_the_precision_of_its_forward_pass(make, batch):
+    fast = accelerate(make(), "fp8")
+    fast.gradient_checkpointing_enable()
+    _, wanted = step(fast, batch)
+    fast.zero_grad()
+    loss = fast(**batch).loss
+    fast.eval()
+    loss.backward()
+    assert all(torch.equal(parameter.grad, wanted[name]) for name, parameter in fast.named_parameters())
+
+
+def test_further_outputs_cost_no_fusion_unless_they_are_attention_s(make, batch, passes):
+    plain = make("qwen3_moe")
+    plain.set_attn_implementation("eager")
+    fast = accelerate(copy.deepcopy(plain))
+    for name, keyword in (("hidden_states", "output_hidden_states"), ("attentions", "output_attentions")):
+        ours, theirs = (model(**batch, **{keyword: True})[name] for model in (fast, plain))
+        assert all(relative_error(*pair) < 0.05 for pair in zip(ours, theirs, strict=True))
+    assert forward_passes(passes, fast, batch | {"output_router_logits": True}) == ALL
+
+
+@pytest.mark.parametrize("name", ["mlp", "mlp.experts"])
+def test_experts_may_have_a_checkpoint_of_their_own(make, batch, name):
+    plain = make("mixtral")
+    fast = accelerate(copy.deepcopy(plain))
+    for layer in (*fast.model.layers, *plain.model.layers):
+        layer.set_submodule(name, checkpoint_wrapper(layer.get_submodule(name)))
+    assert_trains_alike(plain, batch, fast)
+
+
+def test_a_mask_that_other_code_makes_is_kept(make, batch, monkeypatch):
+    plain, mask = make(), torch.ones_like(batch["input_ids"])
+    mask[1, 6:] = 0
+
+    def both_ways(attention_mask, **_):
+        return None if attention_mask is None else attention_mask.bool()[:, None, None].expand(-1, 1, 12, -1)
+
+    monkeypatch.setattr(inspect.getmodule(plain), "create_causal_mask", both_ways)
+    assert_trains_alike(
+        plain, batch | {"attention_mask": mask, "labels": batch["labels"].where(mask == 1, -100)}
+    )
+
+
+@pytest.mark.parametrize("keep_logits", [True, False])
+def test_gemma_3_with_a_vision_tower_and_a_mask_by_position(make, batch, passes, keep_logits):
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Gemma3Config(text_config=make("gemma3").config.to_dict(), vision_config=vision)
+    ids = batch["input_ids"]
+    plain = transformers.Gemma3ForConditionalGeneration(config).to(ids.device, BF16).train()
+    fast = accelerate(copy.deepcopy(plain), keep_logits=keep_logits)
+    ours, theirs = (model(ids, None, torch.ones_like(ids), labels=ids) for model in (fast, plain))
+    assert ours.loss.item() == pytest.approx(theirs.loss.item(), rel=5e-3)
+    assert (passes["loss"], ours.logits is not None) == (1, keep_logits)

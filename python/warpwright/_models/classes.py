@@ -72,6 +72,12 @@ def patch_of(module: object) -> Any:
     return getattr(type(module), "_warpwright", None)
 
 
+def base_class(module: nn.Module) -> Any:
+    """The module's class, or the one beneath it if that is ours."""
+    cls = type(module)
+    return cls.__bases__[0] if getattr(cls, "_warpwright_class", None) is cls else cls
+
+
 def running_adapter(module: nn.Module) -> Forward | None:
     """The module's adapter, unless its base class has since been given other code."""
     patch: Patch | None = getattr(type(module), "_warpwright", None)
@@ -101,7 +107,7 @@ class StandIn:
         return getattr(self._module, name)
 
 
-def may_bypass(module: Any, forward: Forward) -> bool:
+def may_bypass(module: Any, forward: Forward, idle_hooks: bool = False) -> bool:
     """Whether calling the module would run this adapter and nothing else, not even a parametrization."""
     cls = type(module)
     return (
@@ -109,7 +115,7 @@ def may_bypass(module: Any, forward: Forward) -> bool:
         and cls.forward is forward
         and (patch := cls._warpwright).base.forward is patch.forward
         and patch.written.__code__ is patch.code
-        and calls_only_forward(module)
+        and calls_only_forward(module, idle_hooks)
     )
 
 

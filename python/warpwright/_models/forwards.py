@@ -23,7 +23,7 @@ from warpwright._compat import (
 )
 from warpwright._dispatch import autocast, needs_gradient
 from warpwright._models import products, recognise
-from warpwright._models.classes import StandIn, adapter, may_bypass, own_forward, patch_of
+from warpwright._models.classes import StandIn, adapter, base_class, may_bypass, own_forward, patch_of
 from warpwright._models.routing import Runner, as_in_forward, runner_for
 from warpwright._ops.linear import linear
 
@@ -142,8 +142,8 @@ def _accepts_views(attention: Any) -> bool:
         return True
     q_norm, k_norm = attention.q_norm, attention.k_norm
     return (
-        recognise.is_stock(type(q_norm), "transformers.")
-        and (type(k_norm) is type(q_norm) or recognise.is_stock(type(k_norm), "transformers."))
+        recognise.is_stock(base_class(q_norm), "transformers.")
+        and (type(k_norm) is type(q_norm) or recognise.is_stock(base_class(k_norm), "transformers."))
         and calls_only_forward(q_norm)
         and calls_only_forward(k_norm)
     )

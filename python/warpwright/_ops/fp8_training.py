@@ -22,22 +22,28 @@ from warpwright._operator import Gradients
 from warpwright._ops.passes import VECTOR
 from warpwright._ops.quantize import empty_quantized
 from warpwright._ops.scaled_linear import scaled_linear
-from warpwright._strides import aligned_contiguous, as_rows
+from warpwright._strides import aligned_contiguous, aligned_rows, as_rows
 
 Cast = tuple[Tensor, Tensor]  # values, and their scales
 _ROWS, _TILES = "1x128", "128x128"
 
 
+def _empty_cast(rows: int, columns: int, device: torch.device, scaling: str | None) -> Any:
+    """The kernel writes whole vectors, even in the last row."""
+    if scaling is None:
+        return None
+    values, scales = empty_quantized(
+        (rows, columns + -columns % VECTOR), device, torch.float8_e4m3fn, scaling
+    )
+    return values[:, :columns], scales, scaling == _TILES
+
+
 def cast(parts: Sequence[Tensor], plain: str | None, transposed: str | None) -> tuple[Any, Any]:
     """`quantize` of up to three stacked matrices, and of their transpose, for each scaling that is given."""
-    shape = sum(map(len, parts)), parts[0].shape[1]
-    casts = [
-        scaling
-        and (*empty_quantized(sizes, parts[0].device, torch.float8_e4m3fn, scaling), scaling == _TILES)
-        for sizes, scaling in ((shape, plain), (shape[::-1], transposed))
-    ]
-    _core.training_cast([aligned_contiguous(part) for part in parts], casts[0] or None, casts[1] or None)
-    return casts[0] and casts[0][:2], casts[1] and casts[1][:2]
+    rows, columns, device = sum(map(len, parts)), parts[0].shape[1], parts[0].device
+    first, second = _empty_cast(rows, columns, device, plain), _empty_cast(columns, rows, device, transposed)
+    _core.training_cast([aligned_contiguous(part) for part in parts], first, second)
+    return first and first[:2], second and second[:2]
 
 
 def _product(left: Cast, right: Cast, dtype: torch.dtype, bias: Tensor | None = None) -> Tensor:
@@ -78,6 +84,8 @@ class _Gradients(torch.autograd.Function):
         if torch.is_grad_enabled() or _compat.is_batched(grad) or _compat.in_transform():
             raise RuntimeError('precision="fp8" has neither second derivatives nor batched gradients')
         (values, scales, *weights), (shape, dtype) = ctx.saved_tensors, ctx.like_x
+        if values is not None:
+            values = aligned_rows(values)  # offloading drops the rows' padding
         _, wants_x, wants_bias, *wants_weights = ctx.needs_input_grad
         rows, columns = cast([grad], _ROWS if wants_x else None, _ROWS if any(wants_weights) else None)
         of_x = _product(rows, cast(weights, None, _TILES)[1], dtype).view(shape) if wants_x else None

@@ -19,7 +19,7 @@ from warpwright._operator import Gradients, Operator
 from warpwright._ops.cross_entropy import check_labels, new_losses
 from warpwright._ops.grouped_linear import grouped_product, outer_products
 from warpwright._ops.passes import gradients_of, needs_definition
-from warpwright._strides import aligned_rows, as_rows
+from warpwright._strides import aligned_rows, as_rows, empty_aligned
 
 _TYPES = (torch.bfloat16, torch.float16)
 _REDUCTIONS = ("mean", "sum", "none")
@@ -134,17 +134,17 @@ def _launch(
     for start in reversed(range(0, len(x), size)):  # the ignored tokens are last
         chosen = order[start : start + size]
         rows, ends = aligned_rows(x[chosen]), (count - start).clamp(0, len(chosen)).int().view(1)
-        logits = grouped_product(rows, head, ends, "auto")
+        logits = empty_aligned((len(rows), len(weight)), x.dtype, x.device)  # as the next products read them
+        if not _core.grouped_into(rows, head, ends, logits, _settings.current(x)):
+            raise RuntimeError("the head's product could not be launched")
         (found, softmaxes), factors = new_losses(logits), scale[chosen] if scale.dim() else scale
         errors = logits if wants_x or wants_weight else None
         _core.training_loss(logits, labels[chosen], ignore_index, cap, found, softmaxes, errors, factors)
         losses[chosen] = found
-        if errors is not None:
-            errors = aligned_rows(errors)
-            if wants_x:
-                of_x[chosen] = grouped_product(errors, head.mT, ends, "auto")
-            if wants_weight:
-                of_weight = _added(of_weight, errors, rows, ends)
+        if wants_x:
+            of_x[chosen] = grouped_product(logits, head.mT, ends, "auto")
+        if wants_weight:
+            of_weight = _added(of_weight, logits, rows, ends)
         del logits, errors  # before the next chunk's are made
     loss = losses if reduction == "none" else losses.sum() / (count if reduction == "mean" else 1)
     return [loss, of_x, x.new_empty(0) if of_weight is None else of_weight.to(x.dtype)]

@@ -1,8 +1,9 @@
 """`accelerate`, with the fused training step."""
 
-from torch import nn
+from typing import Any
 
 from warpwright import _checks
+from warpwright._checkpoints.quantized import Quantized
 from warpwright._generate import hook
 from warpwright._models import accelerate as usual
 from warpwright._models import classes
@@ -13,9 +14,11 @@ from warpwright._training.layers import fp8_layer_forward, training_layer_forwar
 from warpwright._training.norms import norm_forward
 
 
-def _is_known_layer(module: nn.Module) -> bool:
+def _is_known_layer(module: Any) -> bool:
     patch = classes.patch_of(module)
-    return recognise.layer_norms(patch.base if patch else classes.unwrapped_class(module)) is not None
+    if recognise.layer_norms(patch.base if patch else classes.unwrapped_class(module)) is None:
+        return False
+    return not any(isinstance(part, Quantized) for part in module.self_attn.modules())
 
 
 def accelerate(model: Model, precision: str | None = None, *, keep_logits: bool = True) -> Model:
@@ -28,16 +31,15 @@ def accelerate(model: Model, precision: str | None = None, *, keep_logits: bool 
             hold them all.
 
     Raises:
-        ValueError: For another precision, or for "fp8" on a model that has no layer of a known family.
+        ValueError: For another precision, or for "fp8" without an unquantised layer of a known family.
     """
     layer_forward = training_layer_forward
     if precision is not None:
         _checks.check_choice("precision", precision, ("fp8",))
         layer_forward = fp8_layer_forward
         if not any(_is_known_layer(place.module) for place in children_first(model)):
-            raise ValueError(
-                f'precision="fp8" needs decoder layers of a known family, and {type(model).__name__} has none'
-            )
+            needs = 'precision="fp8" needs unquantised decoder layers of a known family'
+            raise ValueError(f"{needs}, and {type(model).__name__} has none")
     usual.restore(model)
     rebuilt: classes.Rebuilt = {}
     for place in children_first(model):

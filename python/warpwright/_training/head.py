@@ -1,6 +1,7 @@
 """A causal model's `forward` in training: its loss, any logits that it may drop, and its padding."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -45,7 +46,7 @@ class _Loss:
             and hidden.shape[:-1].numel() == len(self.targets)
             and runner_for(hidden, head.weight) is not None
         )
-        if as_in_forward(head, fits and len(head.weight) == self.model.config.vocab_size):
+        if as_in_forward(head, fits):
             self.hidden = hidden.flatten(0, -2)
             return None
         return head(hidden) if self.cap is None else torch.tanh(head(hidden) / self.cap) * self.cap
@@ -70,8 +71,8 @@ class _Loss:
 
 
 def _stand_in(model: Any, caps_logits: bool, drops_logits: bool, keywords: dict[str, Any]) -> Any:
-    labels = keywords["labels"]
-    if not recognise.is_causal_loss(model.loss_function) or type(labels) is not Tensor or labels.dim() == 0:
+    labels = keywords.get("labels")
+    if type(labels) is not Tensor or labels.dim() == 0 or not recognise.is_causal_loss(model.loss_function):
         return model
     targets = _targets(labels, keywords)
     if type(targets) is not Tensor or targets.dtype is not torch.int64:
@@ -89,14 +90,16 @@ def _stand_in(model: Any, caps_logits: bool, drops_logits: bool, keywords: dict[
 
 def _wrapped(base: Any, drops_logits: bool) -> Forward:
     stock: Callable[..., Any] = base.forward
+    _, *names = inspect.signature(stock).parameters
     caps_logits = recognise.caps_logits(_compat.without_decorators(stock))
 
     @functools.wraps(stock)  # Trainer reads the signature
     def forward_with_fused_loss(self: Any, *args: Any, **keywords: Any) -> Any:
         fuses = caps_logits is not None and base.forward is stock and torch.is_grad_enabled()
-        if not fuses or len(args) > 1 or "labels" not in keywords or is_dynamo_compiling():
+        if not fuses or is_dynamo_compiling():
             return base.forward(self, *args, **keywords)
-        return stock(_stand_in(self, bool(caps_logits), drops_logits, keywords), *args, **keywords)
+        given = dict(zip(names, args, strict=False)) | keywords
+        return stock(_stand_in(self, bool(caps_logits), drops_logits, given), *args, **keywords)
 
     return forward_with_fused_loss
 

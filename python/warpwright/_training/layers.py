@@ -1,12 +1,15 @@
 """The adapter of a decoder layer in training. Each half is fused if all that it bypasses is bare."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from warpwright import _compat
-from warpwright._dispatch import autocast_type
+from warpwright._dispatch import autocast_type, needs_gradient
 from warpwright._models import forwards
 from warpwright._models.classes import StandIn, adapter, may_bypass, own_forward, patch_of
 from warpwright._models.recognise import GATES
@@ -41,7 +44,9 @@ def _head_norms(attention: Any) -> list[Any]:
 
 
 def _attention_adapters(attention: Any, x: Tensor, keywords: dict[str, Any]) -> Adapters | None:
-    if not may_bypass(attention, forwards.attention_forward) or not forwards.accepts_stand_in(attention):
+    if not may_bypass(attention, forwards.attention_forward, idle_hooks=True):
+        return None
+    if not forwards.accepts_stand_in(attention):
         return None
     patch, size = patch_of(attention), attention.head_dim
     if recognise.normalizes_heads(patch.written) is None or not patch.deprecated.isdisjoint(keywords):
@@ -53,7 +58,9 @@ def _attention_adapters(attention: Any, x: Tensor, keywords: dict[str, Any]) -> 
     layers = attention.q_proj, attention.k_proj, attention.v_proj
     if (adapters := projections.adapters_of(x, *layers)) is None:
         return None
-    return None if any(len(each.weight) % size for each in projections.read(layers, adapters)) else adapters
+    return (
+        None if any(len(weight) % size for weight in projections.weights_of(layers, adapters)) else adapters
+    )
 
 
 def _fused_attention(attention: Any, adapters: Adapters, keywords: dict[str, Any], in_fp8: bool) -> Branch:
@@ -93,13 +100,18 @@ def _mlp_choices(mlp: Any, x: Tensor, norm: Any) -> tuple[Adapters, str] | None:
     activation = GATES.get(forwards.fusable_activation(mlp.act_fn) or "")
     if activation is None or (adapters := projections.adapters_of(x, mlp.gate_proj, mlp.up_proj)) is None:
         return None
-    gates, ups = projections.read((mlp.gate_proj, mlp.up_proj), adapters)
-    if len(gates.weight) != len(ups.weight) or len(gates.weight) % VECTOR:
+    gates, ups = projections.weights_of((mlp.gate_proj, mlp.up_proj), adapters)
+    if len(gates) != len(ups) or len(gates) % VECTOR:
         return None
-    is_trained = projections.records_gradient(x, (gates, ups)) or any(
-        p.requires_grad for p in norm.parameters()
-    )
+    is_trained = x.requires_grad or needs_gradient(*norm.parameters(), *mlp.parameters())
     return (adapters, activation) if is_trained else None  # the product's own epilogue is quicker otherwise
+
+
+def _runs_once(block: Any) -> bool:
+    """Whether nothing could recompute a block's experts apart from their layer, and so with another gate."""
+    modules: Any = block, getattr(block, "experts", None)
+    are_stock = all(type(each).__module__.startswith(("transformers.", "warpwright.")) for each in modules)
+    return are_stock and all(_compat.calls_only_forward(each, idle_hooks=True) for each in modules)
 
 
 def _mlp(mlp: Any, x: Tensor, norm: Any, in_fp8: bool) -> tuple[Branch, bool]:
@@ -116,7 +128,7 @@ def _mlp(mlp: Any, x: Tensor, norm: Any, in_fp8: bool) -> tuple[Branch, bool]:
             )
         if may_bypass(mlp, forwards.gated_mlp_forward):
             return projections.projected(mlp.down_proj, forwards.gated_mlp(mlp, x), residual, in_fp8)
-        before = FUSES_GATE.set(True)
+        before = FUSES_GATE.set(as_in_forward(mlp, _runs_once(mlp)))
         try:
             result = mlp(x)
         finally:
@@ -133,29 +145,55 @@ def _residual_block(x: Tensor, before: Any, branch: Branch, is_fused: bool, afte
     return branch(normed, x) if after is None else x + after(branch(normed, None))
 
 
+def _warn_of_16_bits() -> None:
+    warnings.warn(
+        'warpwright: precision="fp8" leaves some products of a layer in 16 bits. It needs a Hopper GPU, '
+        "16-bit or autocast inputs, bare or LoRA layers, and no mode, such as a selective checkpoint's",
+        stacklevel=1,
+    )
+
+
 def _run_layer(layer: Any, x: Tensor, args: Any, keywords: Any, in_fp8: bool) -> Any:
     patch = patch_of(layer)
     fuses = not args and norms.may_fuse(x) and x.dim() == 3 and patch.deprecated.isdisjoint(keywords)
-    if not as_in_forward(layer, fuses):
+    fuses, in_fp8 = as_in_forward(layer, (fuses, in_fp8))
+    if not fuses:
+        if in_fp8:
+            _warn_of_16_bits()
         if "post_feedforward_layernorm" in patch.names:
             return own_forward(layer)(x, *args, **keywords)
         return forwards.with_residuals(layer, x, args, keywords)
     names: Any = recognise.layer_norms(patch.base)
     first, second, third, last = (getattr(layer, name) if name else None for name in names)
-    in_fp8 = in_fp8 and layer.training
-    x = _residual_block(x, first, *_attention(layer.self_attn, x, patch.defaults | keywords, in_fp8), second)
-    return _residual_block(x, third, *_mlp(layer.mlp, x, third, in_fp8), last)
+    attend, fuses_attention = _attention(layer.self_attn, x, patch.defaults | keywords, in_fp8)
+    x = _residual_block(x, first, attend, fuses_attention, second)
+    feed, fuses_mlp = _mlp(layer.mlp, x, third, in_fp8)
+    if in_fp8 and not (
+        fuses_attention and (fuses_mlp or hasattr(layer.mlp, "experts") or not x.requires_grad)
+    ):
+        _warn_of_16_bits()
+    return _residual_block(x, third, feed, fuses_mlp, last)
+
+
+_run_uncompiled = _compat.never_compiled(_run_layer)
 
 
 def _recognises(cls: Any) -> bool:
     return recognise.layer_norms(cls) is not None
 
 
-@adapter("fused in training", _recognises, lambda _layer: True, on_request=True)
+def _has_known_projections(layer: Any) -> bool:
+    return projections.is_known(getattr(layer.self_attn, "q_proj", None))
+
+
+@adapter("fused in training", _recognises, _has_known_projections, on_request=True)
 def training_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
-    return _run_layer(self, hidden_states, args, keywords, in_fp8=False)
+    return _run_layer(self, hidden_states, args, keywords, False)
 
 
-@adapter("fused in training, in FP8", _recognises, lambda _layer: True, on_request=True)
+@adapter("fused in training, in FP8", _recognises, _has_known_projections, on_request=True)
 def fp8_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
-    return _run_layer(self, hidden_states, args, keywords, in_fp8=True)
+    in_fp8 = self.training and torch.is_grad_enabled()
+    # A compiler would get PyTorch's passes, and with them 16 bits.
+    run = _run_uncompiled if in_fp8 and is_dynamo_compiling() else _run_layer
+    return run(self, hidden_states, args, keywords, in_fp8)

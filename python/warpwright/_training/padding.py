@@ -1,17 +1,31 @@
 """Finds the batches whose padding needs no mask, for which SDPA would give up its causal kernel."""
 
+import sys
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from warpwright import _compat
-from warpwright._generate.stock import is_stock_function
+from warpwright._generate.stock import Bypassed, Declined, is_stock_function, require_stock
 
 
-def _is_causal(decoder: Any) -> bool:
-    config = decoder.config
+def _is_causal(model: Any) -> bool:
+    """Whether transformers' own code would make a causal mask, and hand it to SDPA."""
+    decoder, config, home = model.model, model.config, sys.modules[type(model).__module__]
+    if not hasattr(decoder, "layers"):  # in a model with images, some tokens attend both ways
+        return False
     if getattr(config, "use_bidirectional_attention", False) or getattr(config, "is_causal", None) is False:
+        return False
+    try:
+        Bypassed(home.__name__)(decoder, "Model")
+        require_stock(home, "create_causal_mask", "create_sliding_window_causal_mask")
+    except Declined:
+        return False
+    functions = _compat.attention_function(type(model), config), _compat.mask_function(config)
+    if not all(
+        map(is_stock_function, functions, ("sdpa_attention_forward", "sdpa_mask"), [home.__name__] * 2)
+    ):
         return False
     return all(getattr(getattr(layer, "self_attn", None), "is_causal", False) for layer in decoder.layers)
 
@@ -21,7 +35,7 @@ def is_needless(model: Any, keywords: dict[str, Any], is_scored: Tensor) -> bool
 
     This waits for the GPU, as transformers does for any mask.
     """
-    mask, config, decoder = keywords.get("attention_mask"), model.config, model.model
+    mask = keywords.get("attention_mask")
     if (
         type(mask) is not Tensor
         or mask.dim() != 2
@@ -31,13 +45,7 @@ def is_needless(model: Any, keywords: dict[str, Any], is_scored: Tensor) -> bool
     # Without a mask, positions that start again would mean packed sequences.
     if any(keywords.get(name) is not None for name in ("position_ids", "past_key_values", "is_causal")):
         return False
-    if _compat.attention_name(config) != "sdpa" or not _is_causal(decoder):
-        return False
-    functions = _compat.attention_function(type(model), config), _compat.mask_function(config)
-    names, home = ("sdpa_attention_forward", "sdpa_mask"), type(model).__module__
-    if not all(map(is_stock_function, functions, names, [home] * 2)) or not _compat.is_bare(decoder):
-        return False
-    if _compat.needs_stock_operators():
+    if _compat.needs_stock_operators() or not _is_causal(model):
         return False
     if mask.is_cuda and torch.cuda.is_current_stream_capturing():
         return False

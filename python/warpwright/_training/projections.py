@@ -1,19 +1,21 @@
 """One product for the linear layers that read the same input, with PEFT's LoRA on any of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from warpwright._compat import calls_only_forward
-from warpwright._dispatch import autocast_type, needs_gradient
+from warpwright._compat import calls_only_forward, lora_input
+from warpwright._dispatch import autocast_type
 from warpwright._models import forwards, products
-from warpwright._models.classes import may_bypass
+from warpwright._models.classes import may_bypass, running_adapter
 from warpwright._models.recognise import is_linear
 from warpwright._models.routing import as_in_forward, runner_for
 from warpwright._ops import fp8_training
 from warpwright._ops.linear import linear
+from warpwright._ops.passes import VECTOR
 from warpwright._training import recognise
 from warpwright._training.norms import is_plain, may_fuse
 
@@ -34,7 +36,7 @@ class LowRank(NamedTuple):
     a: Tensor
     b: Tensor
     scaling: float
-    dropout: nn.Module | None
+    dropout: Callable[[Tensor], Any] | None
 
 
 class Projection(NamedTuple):
@@ -70,6 +72,14 @@ def _active_adapter(layer: Any, device: torch.device) -> Active | None:
     return Active(name, not (is_idle and calls_only_forward(dropout)))
 
 
+def is_known(layer: Any) -> bool:
+    """Whether this is an accelerated linear layer, or LoRA on one."""
+    return (
+        running_adapter(layer.base_layer if recognise.is_lora(type(layer)) else layer)
+        is forwards.linear_forward
+    )
+
+
 def adapters_of(x: Tensor, *layers: Any) -> Adapters | None:
     """What `read` needs, if our kernels can take the place of these layers for an input like x."""
     adapters: list[Active | None] = []
@@ -80,28 +90,35 @@ def adapters_of(x: Tensor, *layers: Any) -> Adapters | None:
             adapters.append(active)
         else:
             return None
-    weights = [projection.weight for projection in read(layers, adapters)]
+    weights = weights_of(layers, adapters)
     return tuple(adapters) if runner_for(x, *weights) and all(weight.numel() for weight in weights) else None
+
+
+def weights_of(layers: Sequence[Any], adapters: Sequence[Active | None]) -> list[Tensor]:
+    return [
+        (layer.base_layer if active else layer).weight for layer, active in zip(layers, adapters, strict=True)
+    ]
+
+
+def _low_rank(layer: Any, active: Active) -> LowRank:
+    a, b = layer.lora_A[active.name].weight, layer.lora_B[active.name].weight
+    if more := -len(a) % VECTOR:  # our kernels take rows that start on 16 bytes
+        a, b = F.pad(a, (0, 0, 0, more)), F.pad(b, (0, more))
+
+    def dropout(x: Tensor) -> Any:
+        # On a GPU the mask depends on the type, and a reentrant checkpoint's first pass is PEFT's own.
+        return layer.lora_dropout[active.name](lora_input(layer, x, a.dtype))
+
+    return LowRank(a, b, layer.scaling[active.name], dropout if active.calls_dropout else None)
 
 
 def read(layers: Sequence[Any], adapters: Sequence[Active | None]) -> list[Projection]:
     projections = []
     for layer, active in zip(layers, adapters, strict=True):
-        base, low_rank = layer.base_layer if active else layer, None
-        if active and (name := active.name):
-            dropout = layer.lora_dropout[name] if active.calls_dropout else None
-            low_rank = LowRank(
-                layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name], dropout
-            )
+        base = layer.base_layer if active else layer
+        low_rank = _low_rank(layer, active) if active and active.name else None
         projections.append(Projection(base.weight, base.bias, low_rank))
     return projections
-
-
-def records_gradient(x: Tensor, projections: Sequence[Projection]) -> bool:
-    thin = (each.low_rank[:2] if each.low_rank else () for each in projections)
-    return needs_gradient(
-        x, *(t for each in projections for t in each[:2]), *(t for pair in thin for t in pair)
-    )
 
 
 def _low_rank_terms(x: Tensor, projections: Sequence[Projection]) -> Tensor | None:
@@ -110,8 +127,9 @@ def _low_rank_terms(x: Tensor, projections: Sequence[Projection]) -> Tensor | No
     if not parts:
         return None
     if any(part.dropout for part in parts):  # each has its own mask
+        inputs = (part.dropout(x).to(dtype) if part.dropout else x for part in parts)
         thin = torch.cat(
-            [linear(part.dropout(x) if part.dropout else x, part.a.to(dtype)) for part in parts], -1
+            [linear(each, part.a.to(dtype)) for each, part in zip(inputs, parts, strict=True)], -1
         )
     else:
         thin = linear(x, torch.cat([part.a for part in parts]).to(dtype))

@@ -22,7 +22,7 @@ struct Problem {
   int width = 0;  // of the result, or for RoPE of a head
   DType dtype = DType::bf16;
   // Beyond Llama's: a norm's input has 32 bits; RoPE has norms, and half as many angles of 32 bits; the gate
-  // is interleaved, with factors; the loss has a cap; a cast reads two parts of 32 bits.
+  // is interleaved, with factors; the loss has a cap and gaps; a cast reads two parts of 32 bits.
   bool extras = false;
   gemm::Nonlinearity nonlinearity = gemm::Nonlinearity::silu;
 };

@@ -198,7 +198,7 @@ void compute_reference(const LossParams& params) {
   const double cap = params.cap;
   for (i64 row = 0; row < params.rows; ++row) {
     const i64 label = params.labels[row];
-    Row logits = read(params.logits, row * params.width, params.width);
+    Row logits = read(params.logits, row * params.stride, params.width);
     if (cap != 0) logits = Row(cap * std::tanh(logits / cap));
     Softmax softmax{0, 1};
     double loss = 0;
@@ -220,7 +220,7 @@ void compute_reference(const LossParams& params) {
       params.softmaxes[row] = softmax;
     }
     if (params.gradient != nullptr)
-      write({params.gradient, params.logits.type}, row * params.width, gradient);
+      write({params.gradient, params.logits.type}, row * params.stride, gradient);
   }
 }
 

@@ -124,7 +124,8 @@ Testbed::Placed Testbed::add_gate() {
 Testbed::Placed Testbed::add_loss() {
   const Problem& problem = problem_;
   constexpr std::int64_t kIgnored = -100;
-  const std::int64_t count = std::int64_t{problem.rows} * problem.width;
+  const std::int64_t stride = problem.width + (problem.extras ? 3 : 0);
+  const std::int64_t count = problem.rows * stride;
   std::vector<std::int64_t> labels(problem.rows);
   for (std::int64_t row = 0; std::int64_t& label : labels) {
     const std::array kinds{std::int64_t{0}, std::int64_t{problem.width - 1}, row * 7919 % problem.width};
@@ -142,6 +143,7 @@ Testbed::Placed Testbed::add_loss() {
                       .ignored = kIgnored,
                       .rows = problem.rows,
                       .width = problem.width,
+                      .stride = stride,
                       .cap = problem.extras ? 5.0F : 0.0F,
                       .losses = losses.floats_in(block),
                       .softmaxes = softmaxes.array.in<Softmax>(block),
