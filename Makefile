@@ -26,7 +26,7 @@ run: program
 test: all
 	rm -rf $(REPORTS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
-	$(PYTEST) --junitxml=$(REPORTS)/python.xml
+	OMP_NUM_THREADS=1 $(PYTEST) --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile --junitxml=$(REPORTS)/python.xml
 	$(BIN)/python tests/skips.py $(REPORTS)
 
 # One test at a time, since some of them time kernels or fill the card.
