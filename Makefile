@@ -26,7 +26,8 @@ run: program
 test: all
 	rm -rf $(REPORTS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
-	OMP_NUM_THREADS=1 $(PYTEST) --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile --junitxml=$(REPORTS)/python.xml
+	OMP_NUM_THREADS=1 $(PYTEST) --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+	  --junitxml=$(REPORTS)/python.xml
 	$(BIN)/python tests/skips.py $(REPORTS)
 
 # One test at a time, since some of them time kernels or fill the card.

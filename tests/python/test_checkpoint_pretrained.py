@@ -2,6 +2,7 @@
 
 import copy
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -26,6 +27,7 @@ SCHEME = {
 
 @pytest.fixture(scope="module")
 @torch.no_grad()
+@mock.patch("torch.distributed.is_initialized", lambda: False)  # or the library would use other tests' group
 def made(tmp_path_factory):
     """The folder, some tokens, their logits in float32, and the error of transformers' own path."""
     try:

@@ -212,7 +212,7 @@ def test_a_sharded_layer_gains_and_loses_its_adapter(host, first):
     model.load_state_dict(plain.state_dict())
     model = ww.accelerate(wrappers.shard_blocks(ww.accelerate(model) if first == "accelerate" else model))
     before = host.launches()
-    with mock.patch.object(forwards, "_added", wraps=forwards._added) as fused:
+    with mock.patch.object(forwards, "added", wraps=forwards.added) as fused:
         model(tokens())
     assert (host.launches() - before, fused.call_count) == (4 * LAYERS + 1, 2 * LAYERS)
     ids = tokens()
