@@ -71,8 +71,8 @@ def assert_follows_the_plain_model(folder, out):
 def test_one_process_follows_the_plain_model(hopper_or_host, launches, folder, tmp_path, flags, request):
     if hopper_or_host == "cpu":
         request.getfixturevalue("no_gpu")
-    elif torch.cuda.device_count() > 1:
-        pytest.skip("Trainer would take every GPU")
+    else:  # Trainer would take every GPU
+        request.getfixturevalue("monkeypatch").setattr(torch.cuda, "device_count", lambda: 1)
     seen = train_both(train_by_example, launches, folder, tmp_path, *flags.split())
     assert_ours_ran(seen)
     assert seen["ours"]["checkpointed"] == ("--checkpointing" in flags)
