@@ -6,18 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-
-def _swiglu(product: Tensor) -> Tensor:
-    gate, up = product.chunk(2, dim=-1)
-    return F.silu(gate) * up
-
-
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "gelu": F.gelu,
     "gelu_tanh": lambda product: F.gelu(product, approximate="tanh"),
     "silu": F.silu,
-    "swiglu": _swiglu,
+    "swiglu": lambda product: gated(product, None, "swiglu", False),
 }
 CHOICES = (None, *ACTIVATIONS)
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from reference import assert_close, relative_error
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.measure import as_tuple
 from warpwright._ops.cross_entropy import cross_entropy
 from warpwright._ops.gate import gate
 from warpwright._ops.passes import Norm
@@ -35,10 +36,6 @@ def exact_gate(product, factors=1, *, activation, interleaved):
         gates = gates.clamp(max=7)
         return gates * (1.702 * gates).sigmoid() * (ups.clamp(-7, 7) + 1) * factors
     return (F.silu(gates) if activation == "swiglu" else F.gelu(gates, approximate="tanh")) * ups * factors
-
-
-def as_tuple(result):
-    return result if isinstance(result, tuple) else (result,)
 
 
 def gradients(function, inputs, upstream, **options):

@@ -13,7 +13,13 @@ from warpwright._checks import type_name
 from warpwright._compat import children_of, parameters_of
 from warpwright._generate.description import Attention, Block, Description, Experts, Mlp, Norm, Stack, Tensors
 from warpwright._generate.families import Family, Mixture
-from warpwright._generate.stock import Bypassed, Declined, is_stock_function, require_stock
+from warpwright._generate.stock import (
+    Bypassed,
+    Declined,
+    require_causal,
+    require_stock,
+    require_stock_attention,
+)
 from warpwright._generate.weights import Weights
 from warpwright._models.classes import running_adapter
 from warpwright._models.experts import activation_of, experts_forward, obstacle_of
@@ -35,12 +41,6 @@ _FUNCTIONS = (
     "create_masks_for_generate",
     "slice_logits_to_keep",
 )
-# Those that compute what the step does, with the functions that attend and that make the mask.
-_ATTENTIONS = {
-    "eager": ("eager_attention_forward", "eager_mask"),
-    "sdpa": ("sdpa_attention_forward", "sdpa_mask"),
-    **{f"flash_attention_{n}": ("flash_attention_forward", "flash_attention_mask") for n in (2, 3)},
-}
 
 
 class _Reader:
@@ -78,11 +78,7 @@ class _Reader:
             raise Declined(
                 f"the step has no kernels for {self.hidden} features in {self.heads}/{self.kv_heads} heads"
             )
-        if (
-            getattr(config, "use_bidirectional_attention", False)
-            or getattr(config, "is_causal", None) is False
-        ):
-            raise Declined("its attention is not causal")
+        require_causal(config)
         if self.embedding.max_norm is not None:
             raise Declined("its embedding has a max_norm")
         if self.decoder.training and getattr(self.decoder, "gradient_checkpointing", False):
@@ -90,13 +86,8 @@ class _Reader:
         if not _compat.is_stock_linear() or not _compat.is_stock_sdpa():
             raise Declined("F.linear or F.scaled_dot_product_attention has been replaced")
         require_stock(home, *_FUNCTIONS)
-        name = _compat.attention_name(config)
-        functions = _compat.attention_function(type(self.model), config), _compat.mask_function(config)
-        if name not in _ATTENTIONS or not all(
-            map(is_stock_function, functions, _ATTENTIONS[name], [home.__name__] * 2)
-        ):
-            raise Declined(f"its attention, {name}, is not transformers' own eager, SDPA or flash one")
-        if self.family.sinks and name != "eager":
+        require_stock_attention(type(self.model), config)
+        if self.family.sinks and (name := _compat.attention_name(config)) != "eager":
             raise Declined(f"its attention, {name}, may not know the sinks")
 
     def norm(self, module: Any, width: int) -> Norm:

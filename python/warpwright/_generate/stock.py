@@ -10,6 +10,12 @@ from warpwright._models import classes
 
 # Quantised layers are ours, and transformers has the last of these wrap some of its code.
 _PACKAGES = ("torch", "transformers", "warpwright", "kernels")
+# Those that compute what the step does, with the functions that attend and that make the mask.
+_ATTENTIONS = {
+    "eager": ("eager_attention_forward", "eager_mask"),
+    "sdpa": ("sdpa_attention_forward", "sdpa_mask"),
+    **{f"flash_attention_{n}": ("flash_attention_forward", "flash_attention_mask") for n in (2, 3)},
+}
 
 
 class Declined(Exception):
@@ -42,6 +48,21 @@ def require_stock(owner: Any, *names: str) -> None:
             raise Declined(f"{owner.__name__.rpartition('.')[2]}.{name} has been replaced")
 
 
+def require_causal(config: Any) -> None:
+    if getattr(config, "use_bidirectional_attention", False) or getattr(config, "is_causal", None) is False:
+        raise Declined("its attention is not causal")
+
+
+def require_stock_attention(cls: type, config: Any) -> None:
+    """The functions that attend and that make the mask, in a model of this class."""
+    name = _compat.attention_name(config)
+    functions = _compat.attention_function(cls, config), _compat.mask_function(config)
+    if name not in _ATTENTIONS or not all(
+        map(is_stock_function, functions, _ATTENTIONS[name], [cls.__module__] * 2)
+    ):
+        raise Declined(f"its attention, {name}, is not transformers' own eager, SDPA or flash one")
+
+
 class Bypassed:
     """Checks the modules that the step would not call. `home` is where the family's classes are defined."""
 
@@ -62,9 +83,8 @@ class Bypassed:
         return module
 
     def _check_class(self, module: Any, kind: str | type) -> None:
-        cls = base = type(module)
-        if vars(cls).get("_warpwright_class") is cls:
-            base = cls.__bases__[0]
+        cls, base = type(module), classes.base_class(module)
+        if base is not cls:
             patch = classes.patch_of(module)
             expected_forward = patch.adapter if patch else _compat.as_written(base.forward)[0]
             if _compat.as_written(cls.forward)[0] is not expected_forward:

@@ -62,7 +62,8 @@ def decoder_layer(*norms: str) -> str:
     )
 
 
-_DECODER_LAYER = decoder_layer("input_layernorm", "", "post_attention_layernorm", "")
+LLAMA_NORMS = ("input_layernorm", "", "post_attention_layernorm", "")
+_DECODER_LAYER = decoder_layer(*LLAMA_NORMS)
 _EXPERT_LOOP = r"""def \(self, hidden_states, (?P<chosen>\w+), (?P<shares>\w+)\)
 (?P<total>\w+) = torch\.zeros_like\(hidden_states(?:, dtype=hidden_states\.dtype, device=[\w.]+)?\)
 with torch\.no_grad\(\):

@@ -22,7 +22,7 @@ from warpwright._operator import Gradients
 from warpwright._ops.passes import VECTOR
 from warpwright._ops.quantize import empty_quantized
 from warpwright._ops.scaled_linear import scaled_linear
-from warpwright._strides import aligned_contiguous, aligned_rows, as_rows
+from warpwright._strides import aligned_contiguous, aligned_rows, as_rows, pitch
 
 Cast = tuple[Tensor, Tensor]  # values, and their scales
 _ROWS, _TILES = "1x128", "128x128"
@@ -33,7 +33,7 @@ def _empty_cast(rows: int, columns: int, device: torch.device, scaling: str | No
     if scaling is None:
         return None
     values, scales = empty_quantized(
-        (rows, columns + -columns % VECTOR), device, torch.float8_e4m3fn, scaling
+        (rows, pitch(columns, torch.float8_e4m3fn)), device, torch.float8_e4m3fn, scaling
     )
     return values[:, :columns], scales, scaling == _TILES
 

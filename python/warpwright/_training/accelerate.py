@@ -16,7 +16,7 @@ from warpwright._training.norms import norm_forward
 
 def _is_known_layer(module: Any) -> bool:
     patch = classes.patch_of(module)
-    if recognise.layer_norms(patch.base if patch else classes.unwrapped_class(module)) is None:
+    if not recognise.is_decoder_layer(patch.base if patch else classes.unwrapped_class(module)):
         return False
     return not any(isinstance(part, Quantized) for part in module.self_attn.modules())
 

@@ -12,7 +12,7 @@ from warpwright import _compat
 from warpwright._dispatch import autocast_type, needs_gradient
 from warpwright._models import forwards
 from warpwright._models.classes import StandIn, adapter, may_bypass, own_forward, patch_of
-from warpwright._models.recognise import GATES
+from warpwright._models.recognise import GATES, LLAMA_NORMS
 from warpwright._models.routing import as_in_forward
 from warpwright._ops.gate import gate
 from warpwright._ops.moe_steps import FUSES_GATE
@@ -155,15 +155,16 @@ def _warn_of_16_bits() -> None:
 
 def _run_layer(layer: Any, x: Tensor, args: Any, keywords: Any, in_fp8: bool) -> Any:
     patch = patch_of(layer)
+    is_gemma = recognise.GEMMA_NORMS[-1] in patch.names
     fuses = not args and norms.may_fuse(x) and x.dim() == 3 and patch.deprecated.isdisjoint(keywords)
     fuses, in_fp8 = as_in_forward(layer, (fuses, in_fp8))
     if not fuses:
         if in_fp8:
             _warn_of_16_bits()
-        if "post_feedforward_layernorm" in patch.names:
+        if is_gemma:
             return own_forward(layer)(x, *args, **keywords)
         return forwards.with_residuals(layer, x, args, keywords)
-    names: Any = recognise.layer_norms(patch.base)
+    names = recognise.GEMMA_NORMS if is_gemma else LLAMA_NORMS
     first, second, third, last = (getattr(layer, name) if name else None for name in names)
     attend, fuses_attention = _attention(layer.self_attn, x, patch.defaults | keywords, in_fp8)
     x = _residual_block(x, first, attend, fuses_attention, second)
@@ -178,20 +179,16 @@ def _run_layer(layer: Any, x: Tensor, args: Any, keywords: Any, in_fp8: bool) ->
 _run_uncompiled = _compat.never_compiled(_run_layer)
 
 
-def _recognises(cls: Any) -> bool:
-    return recognise.layer_norms(cls) is not None
-
-
 def _has_known_projections(layer: Any) -> bool:
     return projections.is_known(getattr(layer.self_attn, "q_proj", None))
 
 
-@adapter("fused in training", _recognises, _has_known_projections, on_request=True)
+@adapter("fused in training", recognise.is_decoder_layer, _has_known_projections, on_request=True)
 def training_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
     return _run_layer(self, hidden_states, args, keywords, False)
 
 
-@adapter("fused in training, in FP8", _recognises, _has_known_projections, on_request=True)
+@adapter("fused in training, in FP8", recognise.is_decoder_layer, _has_known_projections, on_request=True)
 def fp8_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
     in_fp8 = self.training and torch.is_grad_enabled()
     # A compiler would get PyTorch's passes, and with them 16 bits.

@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from warpwright import _compat
-from warpwright._generate.stock import Bypassed, Declined, is_stock_function, require_stock
+from warpwright._generate.stock import (
+    Bypassed,
+    Declined,
+    require_causal,
+    require_stock,
+    require_stock_attention,
+)
 
 
 def _is_causal(model: Any) -> bool:
@@ -15,17 +21,14 @@ def _is_causal(model: Any) -> bool:
     decoder, config, home = model.model, model.config, sys.modules[type(model).__module__]
     if not hasattr(decoder, "layers"):  # in a model with images, some tokens attend both ways
         return False
-    if getattr(config, "use_bidirectional_attention", False) or getattr(config, "is_causal", None) is False:
-        return False
     try:
+        require_causal(config)
         Bypassed(home.__name__)(decoder, "Model")
         require_stock(home, "create_causal_mask", "create_sliding_window_causal_mask")
+        require_stock_attention(type(model), config)
     except Declined:
         return False
-    functions = _compat.attention_function(type(model), config), _compat.mask_function(config)
-    if not all(
-        map(is_stock_function, functions, ("sdpa_attention_forward", "sdpa_mask"), [home.__name__] * 2)
-    ):
+    if _compat.attention_name(config) != "sdpa":
         return False
     return all(getattr(getattr(layer, "self_attn", None), "is_causal", False) for layer in decoder.layers)
 

@@ -8,8 +8,6 @@ from warpwright import _compat
 from warpwright._models import recognise
 from warpwright._models.recognise import described_forward, is_from, match_source
 
-Norms = tuple[str, str, str, str]  # their names: before and after attention, and the MLP. "" stands for none
-
 
 class NormKind(NamedTuple):
     eps: str  # the attribute's name
@@ -41,14 +39,13 @@ _NORMS = {
     re.escape(_GEMMA_NORM): NormKind("eps", 1.0, False),
 }
 
-_LLAMA_NORMS = ("input_layernorm", "", "post_attention_layernorm", "")
-_GEMMA_NORMS = (
+GEMMA_NORMS = (
     "input_layernorm",
     "post_attention_layernorm",
     "pre_feedforward_layernorm",
     "post_feedforward_layernorm",
 )
-_LAYERS = {recognise.decoder_layer(*norms): norms for norms in (_LLAMA_NORMS, _GEMMA_NORMS)}
+_LAYERS = [recognise.decoder_layer(*norms) for norms in (recognise.LLAMA_NORMS, GEMMA_NORMS)]
 
 _PLAIN = "{0}_states = self.{1}_proj(hidden_states).view(hidden_shape).transpose(1, 2)\n"
 _NORMED = "{0}_states = self.{1}_norm(self.{1}_proj(hidden_states).view(hidden_shape)).transpose(1, 2)\n"
@@ -165,13 +162,10 @@ def norm_kind(cls: Any) -> NormKind | None:
     return None if kind and kind.offset and not match_source(_compat.inner_norm(cls), _GEMMA_INNER) else kind
 
 
-def layer_norms(cls: Any) -> Norms | None:
-    """Of a decoder layer that hands all its arguments to `self_attn` by name."""
+def is_decoder_layer(cls: Any) -> bool:
+    """It has Llama's norms or Gemma's, and hands all its arguments to `self_attn` by name."""
     written = described_forward(cls, "qkv")
-    found = (
-        norms for pattern, norms in _LAYERS.items() if recognise.passes_all_on(match_source(written, pattern))
-    )
-    return next(found, None)
+    return any(recognise.passes_all_on(match_source(written, pattern)) for pattern in _LAYERS)
 
 
 def normalizes_heads(written: Any) -> bool | None:
