@@ -181,8 +181,7 @@ class MainLoop {
     using Weights = NarrowWeights<B>;
     constexpr int kBatches = kT.tile_k / kT.consumers_k / kBatchDepth * kG.blocks;
     static_assert(kBatches % 2 == 0);
-    // Wide products are queued behind each other. Narrow ones are over before the next batch is ready.
-    constexpr bool kQueues = Used::kCount > 48;
+    constexpr bool kQueues = Used::kCount > kWidestUnqueued;  // one product behind the other
     const auto depth_of = [](int batch) { return batch / kG.blocks * kBatchDepth; };
     Weights weights(block_, me_);
     BatchFragments fragments[2];

@@ -80,7 +80,7 @@ class PackedWeights {
 template <class B>
 class Fp8Weights {
   static constexpr Geometry kG = B::kG;
-  using Group = Widener<B::kO.b.element, B::kO.b.scale.element, B::kO.a.element>;
+  using Group = Widener<B::kO.b.element, B::kO.b.scale.element, B::kO.a.element, !kG.scales_sums>;
 
  public:
   static constexpr float kShortfall = Group::kShortfall;
@@ -113,11 +113,13 @@ class Fp8Weights {
   }
 
   WW_DEVICE void widen(const Batch& batch, int block, int k, BatchFragments& fragments) {
-    if (k % kScaleBlock == 0) groups_[block].set(batch.scales[0], batch.scales[1]);
+    if (k % kScaleBlock == 0) groups_[block].exact = {batch.scales[0], batch.scales[1]};
 #pragma unroll
     for (int i = 0; i < 16; ++i)
       fragments[i / 4][i % 4] = groups_[block].widen(batch.codes[i / 4][i % 4], i % 2);
   }
+
+  WW_DEVICE float2 scales(int block) const { return groups_[block].exact; }
 
  private:
   u32 codes_, scales_;  // in stage 0

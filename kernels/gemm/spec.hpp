@@ -71,6 +71,7 @@ constexpr int kMaxStages = 24;
 constexpr int kNameBytes = 16;
 constexpr int kMostTrims = 6;             // with more main loops, ptxas runs out of registers
 constexpr int kWidestPartial = 128;       // columns
+constexpr int kWidestUnqueued = 48;       // columns whose product is over before the next weights are widened
 constexpr int kHalfSmBytes = 113 * 1024;  // two blocks of this size share an SM
 
 constexpr int kMostNormRows = 4;
@@ -90,7 +91,7 @@ struct Geometry {
   int accumulators;  // registers for each thread
   int slab, slabs;   // elements of K in a swizzled row of A, and such rows in a stage
   int splits;        // 2 if promoted products are made for half of the columns at a time
-  bool scales_sums;  // int4's scales multiply each group's sums, which are fewer than its weights
+  bool scales_sums;  // narrow weights' scales multiply each group's sums, which are fewer
   int scale_grain;   // rows of B that share a block scale in every tile
   // An expert's tile with few tokens multiplies only a multiple of `trim_step` columns, up to `widest_trim`.
   int trim_step, widest_trim;
@@ -146,8 +147,12 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.slabs = t.tile_k / g.slab;
   g.splits = spec.operands.promoted && t.cols > kWidestPartial ? 2 : 1;
   // That changes the last bits, so it is left to tiles which divide K, and change them anyway.
-  g.scales_sums = spec.operands.b.element == Element::int4 && spec.operands.b.scale.depth == kScaleBlock &&
-                  g.accumulators <= 8 && t.consumers_k > 1;
+  const OperandFormat b = spec.operands.b;
+  g.scales_sums =
+      spec.operands.widened() && b.scale.depth == kScaleBlock &&
+      (b.packed() ? t.consumers_k > 1 && g.accumulators <= 8
+                  : (t.consumers_k * t.cluster_k > 1 || t.stream_k) && t.cols <= kWidestUnqueued &&
+                        g.accumulators <= (t.consumers == 4 ? 8 : 32));
   g.scale_grain = lesser(greater(1, spec.operands.b.scale.rows), g.out_n & -g.out_n);
   g.out_blocks = g.gated && t.swapped ? g.blocks / 2 : g.blocks;
   g.out_groups = (g.gated && !t.swapped ? t.cols / 2 : t.cols) / 8;

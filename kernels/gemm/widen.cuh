@@ -105,24 +105,24 @@ class Widener<Element::e2m1, Element::e8m0, kType> {
   u32 scales_;
 };
 
-template <Element kType>
-class Widener<Element::e4m3, Element::fp32, kType> {
+// With its sign at the top, and its other bits at the foot of the exponent, a code is a bf16 number: its
+// value over 2^120. That reads the code for NaN as 480.
+template <Element kType, bool kScales>
+class Widener<Element::e4m3, Element::fp32, kType, kScales> {
  public:
   static constexpr float kShortfall = 1;
-
-  WW_DEVICE void set(float first, float second) {
-    scales_[0] = first;
-    scales_[1] = second;
-  }
+  float2 exact;  // the two lines' scales
 
   // Two neighbours.
   WW_DEVICE u32 widen(u32 codes, int line) const {
-    const float2 values = ptx::unpack<Element::fp16>(ptx::widen_e4m3_pair(static_cast<u16>(codes)));
-    return ptx::pack<kType>(values.x * scales_[line], values.y * scales_[line]);
+    if constexpr (!kScales && kType == Element::bf16)
+      return ptx::multiply_pairs<kType>(ptx::extend_signs(codes) << 4 & 0x87F087F0, 0x7B807B80);
+    const u32 halves = ptx::widen_e4m3_pair(static_cast<u16>(codes));
+    if constexpr (!kScales) return halves;
+    const float2 values = ptx::unpack<Element::fp16>(halves);
+    const float scale = line == 0 ? exact.x : exact.y;
+    return ptx::pack<kType>(values.x * scale, values.y * scale);
   }
-
- private:
-  float scales_[2];
 };
 
 }  // namespace warpwright::gemm

@@ -50,6 +50,23 @@ WW_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
   return a;
 }
 
+// Of each half, the greater magnitude, or NaN if either is. The signs mean nothing.
+template <Element kType>
+WW_DEVICE u32 greater_magnitudes(u32 a, u32 b) {
+  if constexpr (kType == Element::bf16) {
+    asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  }
+  return a;
+}
+
+// From the two low bytes, as signed integers.
+WW_DEVICE u32 extend_signs(u32 bytes) {
+  asm("prmt.b32 %0, %0, 0, 0x9180;" : "+r"(bytes));
+  return bytes;
+}
+
 // To fp16, which holds every e4m3 number.
 WW_DEVICE u32 widen_e4m3_pair(u16 codes) {
   u32 pair;

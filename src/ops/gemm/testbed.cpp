@@ -50,12 +50,12 @@ Scales scales_in(const gpu::Buffer& buffer, const ScaleLayout& layout) {
 }
 
 // What the tensor cores lose of FP8 products, whose sums they keep in about 14 bits, or of TF32 inputs.
-// A normalised input may round the other way than the reference's, and int4 weights may not be rounded.
+// A normalised input may round the other way than the reference's, and narrow weights may not be rounded.
 float narrow_loss(const GemmProblem& problem) {
   if (size_bytes(problem.dtype) == 2) {
     const OperandFormat b = b_format(problem);
     const float of_norm = problem.norm ? static_cast<float>(weight_deviation(problem)) : 0;
-    const float of_weights = b.element == Element::int4 && b.scale.depth == kScaleBlock ? 0.1F : 0;
+    const float of_weights = b.fp8() || b.scale.depth == kScaleBlock ? 0.1F : 0;
     return (problem.dtype == DType::bf16 ? 0x1p-3F : 0x1p-6F) * (of_norm + of_weights);
   }
   if (!is_fp8(problem.dtype)) return problem.dtype == DType::tf32 ? 0x1p-7F : 0;
