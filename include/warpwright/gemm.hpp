@@ -38,6 +38,7 @@ struct GemmArguments {
   const std::int32_t* ends = nullptr;
   RmsNorm norm;
   std::array<Scales, 2> part_scales;  ///< as `b_scales`, for the second and third parts of B
+  void* normed = nullptr;  ///< if given, a folded norm also leaves its packed rows here, on 16 bytes
 };
 
 /// A decision about how to run one problem. Cheap to copy, and safe to launch from several threads.

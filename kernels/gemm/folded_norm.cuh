@@ -48,6 +48,7 @@ WW_DEVICE void normalize_a(const B& block, ConsumerThread me) {
 #pragma unroll
   for (int warp = 0; warp < 4; ++warp) squares += warp % rows == row ? (&of_warps.x)[warp] : 0;
   const float inverse = norm::inverse_rms(squares, params.k, params.norm);
+  const bool keeps = params.normed != nullptr && blockIdx.x == 0 && row < params.m;
 
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) {
@@ -55,6 +56,8 @@ WW_DEVICE void normalize_a(const B& block, ConsumerThread me) {
     const uint4 vector = norm::normalized<kType>(x[i], weights[i], inverse, params.norm.offset);
     ptx::store_shared_vector(a + 2 * (column_of(i) * rows + row * norm::kVector),
                              column_of(i) < params.k ? vector : uint4{});
+    if (keeps && column_of(i) < params.k)
+      *reinterpret_cast<uint4*>(static_cast<u16*>(params.normed) + row * params.k + column_of(i)) = vector;
   }
   ptx::fence_proxy_async();
   me.sync_warpgroup();

@@ -68,6 +68,7 @@ struct GemmParams {
   // Where RMSNorm is folded in, A is read through these, and not by TMA.
   Matrix rows;
   norm::Weights norm;
+  void* normed;  // or null
   int k;
 };
 

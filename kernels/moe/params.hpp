@@ -73,6 +73,7 @@ struct CombineParams {
   const void* shared;
   const void* shared_logits;
   i64 shared_logit_stride;
+  bool is_routed_ahead;  // only `rows` may still be written by a running kernel
 };
 
 }  // namespace warpwright::moe

@@ -32,13 +32,11 @@ WW_DEVICE uint4 vector_at(const void* array, i64 index) {
   return array == nullptr ? uint4{} : ptx::load_vector(static_cast<const u16*>(array) + index);
 }
 
-// Waits for the kernels before, and calls `work(row, column)` for each of this thread's vectors.
+// Calls `work(row, column)` for each of this thread's vectors.
 template <class Work>
 WW_DEVICE void for_each_vector(int rows, int width, Work work) {
   const u32 runs = ceil_div(width, 32 * kVector);  // a warp takes one at a time
   const u32 warps = blockDim.x / 32;
-  ptx::launch_dependents();
-  ptx::wait_for_prior_grids();
   for (u32 run = blockIdx.x * warps + threadIdx.x / 32; run < rows * runs; run += gridDim.x * warps) {
     const int column = (run % runs * 32 + threadIdx.x % 32) * kVector;
     if (column < width) work(i64{run / runs}, column);
@@ -47,6 +45,8 @@ WW_DEVICE void for_each_vector(int rows, int width, Work work) {
 
 template <Element kType>
 WW_DEVICE void gate(const GateParams& params) {
+  ptx::launch_dependents();
+  ptx::wait_for_prior_grids();
   for_each_vector(params.rows, params.width, [&](i64 row, int column) {
     const bool interleaved = params.interleaved;
     const i64 first = 2 * row * params.width + (interleaved ? 2 * column : column);
@@ -102,6 +102,7 @@ WW_DEVICE void add_rows(const CombineParams& params, i64 first, int count, int c
   load_shares<kCount>(params, first, count, shares);
   const u16* from = static_cast<const u16*>(params.rows) + column;
   uint4 rows[kCount] = {};
+  ptx::wait_for_prior_grids();
 #pragma unroll
   for (int j = 0; j < kCount; ++j) {
     if (places[j] >= 0) rows[j] = ptx::load_vector(from + i64{places[j]} * params.width);
@@ -113,6 +114,8 @@ WW_DEVICE void add_rows(const CombineParams& params, i64 first, int count, int c
 template <Element kType>
 WW_DEVICE void combine(const CombineParams& params) {
   constexpr int kAtOnce = 8;
+  ptx::launch_dependents();
+  if (!params.is_routed_ahead) ptx::wait_for_prior_grids();
   for_each_vector(params.tokens, params.width, [&](i64 token, int column) {
     const i64 index = token * params.width + column;
     const uint4 addend = vector_at(params.addend, index);

@@ -113,7 +113,7 @@ void bind_program(nb::module_& module) {
   const auto maybe = nb::arg().none();
   nb::class_<Program>(module, "Program")
       .def(nb::init<nb::handle, const Settings&>())
-      .def("linear", &Program::linear, arg, arg, arg, arg, arg, arg, arg, arg, maybe, arg)
+      .def("linear", &Program::linear, arg, arg, arg, arg, arg, arg, arg, arg, maybe, arg, arg)
       .def("experts", &Program::experts, arg, arg, arg, arg, arg, arg, arg, arg, maybe, arg)
       .def("rms_norm", &Program::rms_norm, arg, arg, arg, maybe, maybe)
       .def("attention", &Program::attention, arg, maybe, arg, arg, arg, maybe, maybe, arg, arg, arg, arg)

@@ -62,10 +62,10 @@ class Program {
   Program& operator=(const Program&) = delete;
 
   // out = activation(norm(x)[:, order] weights^T + bias), plus what it held if `adds`. `normed` is room for
-  // norm(x).
+  // norm(x), which is sure to be left there only if it `keeps` it.
   void linear(nanobind::handle x, const std::vector<WeightFields>& weights, const FormatFields& format,
               Address order, Address bias, nanobind::handle out, std::string_view activation, bool adds,
-              const NormFields& norm, nanobind::handle normed);
+              const NormFields& norm, nanobind::handle normed, bool keeps);
 
   // out += the `top` experts that have the greatest of each row's logits, applied to x. With `shared`, the
   // last logit is a gate's, and out += sigmoid(that) * shared.

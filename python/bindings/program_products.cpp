@@ -80,7 +80,7 @@ std::size_t Program::stage_cast(nb::handle like, const GemmProblem& product, con
 
 void Program::linear(nb::handle x, const std::vector<WeightFields>& weights, const FormatFields& format,
                      Address order, Address bias, nb::handle out, std::string_view activation, bool adds,
-                     const NormFields& norm, nb::handle normed) {
+                     const NormFields& norm, nb::handle normed, bool keeps) {
   const TensorView a = kept(x);
   const TensorView d = kept(out);
   const auto [packing, scaling, may_cast] = format;
@@ -97,7 +97,8 @@ void Program::linear(nb::handle x, const std::vector<WeightFields>& weights, con
                           .bias = pointer_to(bias),
                           .d = d.data,
                           .beta = adds ? 1.0F : 0.0F,
-                          .norm = norm_of(norm)};
+                          .norm = norm_of(norm),
+                          .normed = keeps ? kept(normed).data : nullptr};
   for (std::size_t part = 0; part < weights.size(); ++part) {
     const auto [values, scales, width] = weights[part];
     arguments.b.at(part) = pointer_to(values);

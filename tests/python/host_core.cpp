@@ -172,6 +172,7 @@ void GemmPlan::launch(const GemmArguments& given, Workspace workspace, Stream /*
   if (problem.norm) {
     norm::compute_reference({problem.m, problem.k, problem.dtype}, {given.a, given.norm, normed.data()});
     arguments.a = normed.data();
+    if (given.normed != nullptr) std::ranges::copy(normed, static_cast<std::uint16_t*>(given.normed));
   }
   last_options = state_->options;
   const Storage d = storage_d(problem);

@@ -84,12 +84,28 @@ class ForwardPass:
         return self._views[key]
 
     def _linear(
-        self, x: Tensor, layer: Linear, out: Tensor, norm: Norm | None = None, activation: str = "none"
+        self,
+        x: Tensor,
+        layer: Linear,
+        out: Tensor,
+        norm: Norm | None = None,
+        activation: str = "none",
+        keeps: bool = False,
     ) -> Tensor:
         bias = layer.bias if layer.joined_bias is None else self._addresses.biases + 2 * layer.joined_bias
         adds = out is self.hidden
         self.program.linear(
-            x, layer.weights, layer.format, layer.order, bias, out, activation, adds, norm, self._normed
+            x,
+            layer.weights,
+            layer.format,
+            layer.order,
+            bias,
+            out,
+            activation,
+            adds,
+            norm,
+            self._normed,
+            keeps,
         )
         return out
 
@@ -98,14 +114,13 @@ class ForwardPass:
         return self._linear(x, mlp.gate_up, out, norm, mlp.activation)
 
     def _add_experts(self, norm: Norm, branch: Experts) -> None:
-        x, wide, shared, used = self._normed, self._room.wide, None, 0
-        self.program.rms_norm(self.hidden, norm, x, None, None)
+        x, wide, shared, count = self._normed, self._room.wide, None, sum(branch.router.widths)
+        used = branch.shared.gate_up.widths[0] + x.shape[1] if branch.shared else 0
+        logits = self._rows(wide, _pitch(count), used)[:, :count]
+        self._linear(self.hidden, branch.router, logits, norm, keeps=True)
         if branch.shared:
             gated = self._gated(x, None, branch.shared)
             shared = self._linear(gated, branch.shared.down, self._rows(wide, x.shape[1], gated.shape[1]))
-            used = gated.shape[1] + x.shape[1]
-        count = sum(branch.router.widths)
-        logits = self._linear(x, branch.router, self._rows(wide, _pitch(count), used)[:, :count])
         self.program.experts(
             x,
             logits,

@@ -132,7 +132,8 @@ CombineParams combine_params(const MoeProblem& problem, const MoeArguments& argu
           arguments.addend,
           arguments.shared,
           arguments.shared_logits,
-          arguments.shared_logit_stride};
+          arguments.shared_logit_stride,
+          true};  // as for the second product's weights
 }
 
 std::string describe(const MoeProblem& problem) {

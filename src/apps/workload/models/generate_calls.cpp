@@ -45,7 +45,7 @@ std::vector<AcceleratedCall> generate_calls(const Model& model, const Linear& li
   if (linear.name == "shared_router") return {};  // it is a part of the router's product
   const bool is_head = linear.role == Linear::Role::head;
   const bool is_router = linear.role == Linear::Role::router;
-  const bool is_among_experts = is_router || linear.name.starts_with("shared_");  // which share a norm kernel
+  const bool follows_router = linear.name.starts_with("shared_");  // which has left its input normalised
   const bool ends_branch = linear.name == "attention_out" || linear.name == "down";
   GemmProblem problem{.n = linear.n(),
                       .k = linear.k(),
@@ -79,7 +79,7 @@ std::vector<AcceleratedCall> generate_calls(const Model& model, const Linear& li
                      .is_final = linear.narrow.has_value()});
   };
   for (const std::int64_t rows : {tokens, is_head ? tokens : padded_prompt(tokens)}) {
-    add(rows, fusions.residuals && !ends_branch && !is_among_experts);
+    add(rows, fusions.residuals && !ends_branch && !follows_router);
     // Where a norm adds the residual, it also applies the next norm. Only the first layer's is left.
     if (!fusions.residuals && linear.name == "qkv") add(rows, true);
   }

@@ -131,6 +131,7 @@ class NativeRunner final : public Runner {
     params.ends = arguments.ends;
     params.rows.data = const_cast<void*>(arguments.a);
     params.norm = weights_of(arguments.norm);
+    params.normed = arguments.normed;
     if (sum_bytes_ > 0) {
       params.flags = static_cast<u64*>(workspace);
       params.partials = static_cast<std::byte*>(workspace) + flag_bytes_;
