@@ -65,6 +65,23 @@ class Epilogue {
     }
   }
 
+  // Brings this consumer's share of a wide tile's addend into the L2. Every block wants its own at once.
+  WW_DEVICE void prefetch_addend(const Tile& tile) const {
+    constexpr int kBytes = bits(B::kO.output) / 8;
+    const Matrix& addend = block_.params.addend;
+#pragma unroll
+    for (int block = 0; block < kG.blocks; ++block) {
+      const int m = tile.m + first_row<B>(me_.consumer, block) + me_.thread / 2;
+      if (addend.data == nullptr || m >= tile.m_end) return;
+      const i64 row = tile.batch * addend.batch_stride + m * addend.row_stride;
+#pragma unroll
+      for (int column = 0; column < kG.out_n; column += 256 / kBytes) {
+        const int n = tile.n + column + me_.thread % 2 * (128 / kBytes);
+        if (n < tile.n_end) ptx::prefetch_into_l2(static_cast<const u8*>(addend.data) + (row + n) * kBytes);
+      }
+    }
+  }
+
   // Sends one of the chunks that the last tile left in registers, if any is left.
   WW_DEVICE void send_one_held() {
     if (kG.held_chunks == 0 || next_held_ == kG.chunks) return;

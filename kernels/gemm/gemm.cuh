@@ -35,6 +35,11 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
   constexpr bool kScaledAfter = B::kG.tile_scales > 0;
   // Other consumers find their tile while the tensor cores are busy.
   constexpr bool kTileFirst = B::kTrims || B::kO.widened();
+  // Consumers that share a tile all stop multiplying for its addend. Fetched much earlier, it would be
+  // evicted.
+  constexpr bool kPrefetchesAddend =
+      B::kO.epilogue.registers() > 0 && !kT.swapped && !kT.pingpong && !B::kO.promoted && kT.cols >= 128;
+  constexpr int kStepsAhead = 8;
   MainLoop<B> main_loop(block, me);
   Epilogue<B> epilogue(block, me);
   const TileScales<B> scales(block, me);
@@ -74,6 +79,9 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
         if constexpr (B::kGrouped && !B::kT.pingpong)
           idle = __any_sync(~0U, tile.m + (B::kT.swapped ? 0 : first_row<B>(me.consumer, 0)) >= tile.m_end);
         if (kScaledAfter && !idle && (!B::kT.stream_k || piece.first_step == 0)) scales.fetch(tile);
+      }
+      if constexpr (kPrefetchesAddend) {
+        if (piece.first_step + steps + kStepsAhead == piece.end_step) epilogue.prefetch_addend(tile);
       }
       // Consumers send what they hold one after the other, so that one is always free for the tensor cores.
       if (steps > me.consumer * B::kG.held_chunks) epilogue.send_one_held();
