@@ -10,6 +10,13 @@ namespace warpwright::training {
 
 constexpr float kLowest = -3.402823466e38F;  // finite, so that a logit of minus infinity counts as 0
 
+// Of e, with 0 for what would be subnormal, which spares three instructions.
+WW_DEVICE float power_of(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(1.4426950409F * exponent));
+  return power;
+}
+
 // A row is whole vectors, and up to seven logits at either end, of which the first threads take one each.
 template <Element kType>
 struct LogitRow {
@@ -65,22 +72,22 @@ WW_DEVICE Softmax softmax_of(const LogitRow<kType>& row) {
   if (row.has_edge) {
     const float logit = row.at(row.edge);
     own.greatest = fmaxf(logit, kLowest);
-    own.sum = __expf(logit - own.greatest);
+    own.sum = power_of(logit - own.greatest);
   }
   row.for_each_vector(true, [&](int, const Floats& values) {
     float greatest = own.greatest;
 #pragma unroll
     for (const float value : values.at) greatest = fmaxf(greatest, value);
-    own = {greatest, own.sum * __expf(own.greatest - greatest)};
+    own = {greatest, own.sum * power_of(own.greatest - greatest)};
 #pragma unroll
-    for (const float value : values.at) own.sum += __expf(value - greatest);
+    for (const float value : values.at) own.sum += power_of(value - greatest);
   });
   const u32 lane = threadIdx.x % 32;
   const float of_warp = warp_greatest(own.greatest);
   if (lane == 0) greatests[threadIdx.x / 32] = of_warp;
   __syncthreads();
   const float greatest = warp_greatest(lane < blockDim.x / 32 ? greatests[lane] : kLowest);
-  return {greatest, block_sum(sums, own.sum * __expf(own.greatest - greatest))};
+  return {greatest, block_sum(sums, own.sum * power_of(own.greatest - greatest))};
 }
 
 template <Element kType>
@@ -113,15 +120,18 @@ WW_DEVICE void cross_entropy(const LossParams& params) {
   const float inverse_cap = params.cap == 0 ? 0 : 1 / params.cap;
   const auto gradient_of = [&](int column, float logit) {
     const float error =
-        __expf(logit - softmax.greatest) * inverse - (column == static_cast<int>(label) ? 1 : 0);
+        power_of(logit - softmax.greatest) * inverse - (column == static_cast<int>(label) ? 1 : 0);
     const float tanh = params.cap == 0 ? 0 : logit * inverse_cap;
     return counts ? error * upstream * (1 - tanh * tanh) : 0;
   };
   if (row.has_edge)
     ptx::store_element<kType>(params.gradient, row.first + row.edge, gradient_of(row.edge, row.at(row.edge)));
   row.for_each_vector(counts, [&](int column, const Floats& values) {
+    const bool is_usual = counts && params.cap == 0 && static_cast<u32>(label - column) >= kVector;
     store({params.gradient, kType}, row.first + column,
-          each([&](int i) { return gradient_of(column + i, values.at[i]); }));
+          is_usual
+              ? each([&](int i) { return power_of(values.at[i] - softmax.greatest) * (inverse * upstream); })
+              : each([&](int i) { return gradient_of(column + i, values.at[i]); }));
   });
 }
 

@@ -23,6 +23,31 @@ WW_DEVICE float slope_of(gemm::Nonlinearity nonlinearity, float x) {
   return sigmoid + x * sigmoid * (1 - sigmoid) * inner;
 }
 
+template <gemm::Nonlinearity kNonlinearity>
+WW_DEVICE Floats gated(const Floats& gates, const Floats& ups, float factor) {
+  return each([&](int i) {
+    return gemm::activate(kNonlinearity, gates.at[i]) * gemm::up_factor(kNonlinearity, ups.at[i]) * factor;
+  });
+}
+
+// Turns the gates and ups into their gradients, and gives their share of the factor's.
+template <gemm::Nonlinearity kNonlinearity>
+WW_DEVICE float to_gradients(Floats& gates, Floats& ups, const Floats& dy, float factor) {
+  float of_factor = 0;
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) {
+    float& gate = gates.at[i];
+    float& up = ups.at[i];
+    const float activated = gemm::activate(kNonlinearity, gate);
+    const float through_up = dy.at[i] * gemm::up_factor(kNonlinearity, up);
+    const bool is_clamped = kNonlinearity == gemm::Nonlinearity::clamped_silu && fabsf(up) > gemm::kGateLimit;
+    of_factor += through_up * activated;
+    gate = through_up * factor * slope_of(kNonlinearity, gate);
+    up = is_clamped ? 0 : dy.at[i] * factor * activated;
+  }
+  return of_factor;
+}
+
 // The gates and ups of eight columns, and where they lie in the product.
 template <Element kType>
 struct GatesAndUps {
@@ -59,10 +84,8 @@ WW_DEVICE void gate(const GateParams& params) {
   const float factor = factor_of(params);
   for (int column = threadIdx.x * kVector; column < params.width; column += blockDim.x * kVector) {
     const GatesAndUps<kType> product(params, column);
-    store({params.y, kType}, i64{blockIdx.x} * params.width + column, each([&](int i) {
-            return gemm::activate(kNonlinearity, product.gates.at[i]) *
-                   gemm::up_factor(kNonlinearity, product.ups.at[i]) * factor;
-          }));
+    store({params.y, kType}, i64{blockIdx.x} * params.width + column,
+          gated<kNonlinearity>(product.gates, product.ups, factor));
   }
 }
 
@@ -75,19 +98,7 @@ WW_DEVICE void gate_gradient(const GateParams& params) {
     const Array result{params.y, kType};
     const Stored stored = load(result, i64{blockIdx.x} * params.width + column);
     GatesAndUps<kType> product(params, column);
-    const Floats dy = widen(result, stored);
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) {
-      float& gate = product.gates.at[i];
-      float& up = product.ups.at[i];
-      const float activated = gemm::activate(kNonlinearity, gate);
-      const float through_up = dy.at[i] * gemm::up_factor(kNonlinearity, up);
-      const bool is_clamped =
-          kNonlinearity == gemm::Nonlinearity::clamped_silu && fabsf(up) > gemm::kGateLimit;
-      of_factor += through_up * activated;
-      gate = through_up * factor * slope_of(kNonlinearity, gate);
-      up = is_clamped ? 0 : dy.at[i] * factor * activated;
-    }
+    of_factor += to_gradients<kNonlinearity>(product.gates, product.ups, widen(result, stored), factor);
     product.write(params.product_gradient);
   }
   if (params.factors_gradient == nullptr) return;

@@ -59,6 +59,13 @@ WW_DEVICE void norm_gradient(const NormParams& params) {
     const i64 index = row * params.width + column;
     const Stored stored[] = {load(params.x, index, inside), load(params.y, index, inside),
                              load(params.addend, index, inside)};
+    if (threadIdx.x == 0 &&
+        row + gridDim.x < params.rows) {  // or nothing would be on its way during the sums
+      const i64 next = (row + gridDim.x) * params.width;
+      prefetch(params.x, next, params.width);
+      prefetch(params.y, next, params.width);
+      prefetch(params.addend, next, params.width);
+    }
     const Floats x = widen(params.x, stored[0]);
     const Floats dy = widen(params.y, stored[1]);
     post_sum(sums[turn][0], dot(x, x));

@@ -11,7 +11,7 @@ namespace warpwright::training {
 
 constexpr int kVector = 8;  // the elements that a thread moves at once
 constexpr int kMostThreads = 1024;
-constexpr int kThreads = 256;  // of RoPE and the cast, and the most of the gate
+constexpr int kThreads = 256;  // of the kernels that need not hold a whole row
 
 // Of bf16, fp16 or fp32. One that may be absent has no data then.
 struct Array {
@@ -109,13 +109,38 @@ struct Cast {
   bool by_tile;
 };
 
-// Casts packed matrices of one width that act as one, each below the last.
+// Casts packed matrices of one width that act as one, each below the last. fp32 is rounded to bf16 first.
+//
+// With a nonlinearity, the one part is a 16-bit product of gates and then ups. What is cast is their gated
+// activation, or with the gradient of that the product's own, whose halves are then whole blocks wide.
 struct CastParams {
   void* parts[3];
   int ends[3];  // each one's last row, plus 1: a multiple of 8 if more rows follow
-  int width;
+  int width;    // of what is cast
   Element type;
   Cast plain, transposed;
+  gemm::Nonlinearity nonlinearity;  // none, silu or gelu_tanh
+  const void* gate_gradient;
+};
+
+constexpr int kScaleVectors = 4;  // for each thread
+
+// to = from * factor, in 16 bits and rounded once.
+struct ScaleParams {
+  Array from;
+  void* to;
+  const float* factor;
+  i64 count;  // a multiple of 8
+};
+
+// Row r of the gradient is the sum, in order, of the packed rows order[starts[r]] to order[starts[r + 1] - 1]
+// of dy.
+struct EmbeddingParams {
+  Array dy, gradient;
+  const i64* order;
+  const i64* starts;
+  int rows, width;
+  i64 padding;  // the row that gets zeros, or -1
 };
 
 }  // namespace warpwright::training

@@ -1,5 +1,5 @@
-// The passes between a training step's products. Their blocks are many and short, and none waits for another,
-// so they run on whichever SMs a collective leaves free.
+// The passes between a training step's products. Their blocks are short, and none waits for another, so they
+// run on whichever SMs a collective leaves free.
 #pragma once
 
 #include "kernels/training/cast.cuh"
@@ -7,3 +7,4 @@
 #include "kernels/training/gate.cuh"
 #include "kernels/training/norm.cuh"
 #include "kernels/training/rope.cuh"
+#include "kernels/training/rows.cuh"

@@ -39,6 +39,12 @@ WW_DEVICE Stored load(const Array& array, i64 index, bool inside = true) {
   return stored;
 }
 
+// Whole vectors, into the L2.
+WW_DEVICE void prefetch(const Array& array, i64 index, int count) {
+  if (array.data != nullptr)
+    ptx::bulk_prefetch(address_of(array, index), count * (array.type == Element::fp32 ? 4 : 2));
+}
+
 template <Element kType>
 WW_DEVICE Floats widened(uint4 pairs) {
   const float2 values[] = {ptx::unpack<kType>(pairs.x), ptx::unpack<kType>(pairs.y),

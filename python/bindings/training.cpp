@@ -80,8 +80,8 @@ class PassTensors {
     return static_cast<float*>(array.data);
   }
 
-  [[nodiscard]] const i64* labels(nb::handle tensor) const {
-    const TensorView found = packed(tensor, rows());
+  [[nodiscard]] const i64* indices(nb::handle tensor, i64 count) const {
+    const TensorView found = packed(tensor, count);
     require_fit(found.is_int64);
     return static_cast<const i64*>(found.data);
   }
@@ -209,7 +209,8 @@ void run_loss(nb::handle logits, nb::handle labels, i64 ignored, float cap, nb::
   require_fit(tensors.width() > 0 && (gradient.is_none() || !upstream.is_none()));
   const bool shared = upstream.is_none() || view(upstream).shape.empty();
   tensors.launch(training::LossParams{
-      from, tensors.labels(labels), ignored, rows, tensors.width(), stride, cap, tensors.floats(losses, rows),
+      from, tensors.indices(labels, rows), ignored, rows, tensors.width(), stride, cap,
+      tensors.floats(losses, rows),
       reinterpret_cast<training::Softmax*>(tensors.floats(softmaxes, 2 * i64{rows})),
       gradient.is_none() ? nullptr : to.data, tensors.floats(upstream, shared ? 1 : rows), shared ? 0 : 1});
 }
@@ -235,6 +236,43 @@ void run_cast(const std::vector<nb::object>& parts, const CastTuple& plain, cons
   tensors.launch(params);
 }
 
+void run_gate_cast(nb::handle product, std::string_view activation, nb::handle gradient,
+                   const CastTuple& plain, const CastTuple& transposed) {
+  const PassTensors tensors(product);
+  const int rows = tensors.rows();
+  const int half = tensors.width() / 2;
+  const int width = gradient.is_none() ? half : 2 * half;
+  require_fit(half > 0 && half % (gradient.is_none() ? training::kVector : kScaleBlock) == 0);
+  const training::Array from = tensors.alike(product, 2 * i64{rows} * half);
+  tensors.launch(training::CastParams{{from.data},
+                                      {rows, rows, rows},
+                                      width,
+                                      from.type,
+                                      tensors.cast(plain, rows, width),
+                                      tensors.cast(transposed, width, rows),
+                                      moe::nonlinearity_of(parse_activation(activation)),
+                                      tensors.alike(gradient, i64{rows} * half).data});
+}
+
+void run_scale(nb::handle from, nb::handle factor, nb::handle to) {
+  const PassTensors tensors(from);
+  const i64 count = i64{tensors.rows()} * tensors.width();
+  require_fit(tensors.width() > 0 && count % training::kVector == 0);
+  tensors.launch(training::ScaleParams{tensors.alike(from, count), tensors.alike(to, count).data,
+                                       tensors.floats(factor, 1), count});
+}
+
+void run_embedding(nb::handle gradient, nb::handle dy, nb::handle order, nb::handle starts, i64 padding) {
+  const PassTensors tensors(gradient);
+  const int rows = tensors.rows();
+  const int width = tensors.width();
+  const i64 tokens = PassTensors(dy).rows();
+  require_fit(width > 0 && width % training::kVector == 0);
+  tensors.launch(training::EmbeddingParams{
+      tensors.any(dy, tokens * width), tensors.any(gradient, i64{rows} * width),
+      tensors.indices(order, tokens), tensors.indices(starts, rows + i64{1}), rows, width, padding});
+}
+
 }  // namespace
 
 void bind_training(nb::module_& module) {
@@ -246,6 +284,10 @@ void bind_training(nb::module_& module) {
   module.def("training_gate", run_gate, "product"_a, "y"_a, "factors"_a.none(), "activation"_a,
              "interleaved"_a, "product_gradient"_a = nb::none(), "factors_gradient"_a = nb::none());
   module.def("training_cast", run_cast, "parts"_a, "plain"_a.none(), "transposed"_a.none());
+  module.def("training_gate_cast", run_gate_cast, "product"_a, "activation"_a, "gradient"_a.none(),
+             "plain"_a.none(), "transposed"_a.none());
+  module.def("training_scale", run_scale);
+  module.def("training_embedding", run_embedding);
   module.def("training_loss", run_loss, "logits"_a, "labels"_a, "ignored"_a, "cap"_a, "losses"_a.none(),
              "softmaxes"_a, "gradient"_a = nb::none(), "upstream"_a = nb::none());
 }

@@ -67,6 +67,17 @@ def training_cast(
     plain: tuple[Tensor, Tensor, bool] | None,
     transposed: tuple[Tensor, Tensor, bool] | None,
 ) -> None: ...
+def training_gate_cast(
+    product: Tensor,
+    activation: str,
+    gradient: Tensor | None,
+    plain: tuple[Tensor, Tensor, bool] | None,
+    transposed: tuple[Tensor, Tensor, bool] | None,
+) -> None: ...
+def training_scale(source: Tensor, factor: Tensor, to: Tensor, /) -> None: ...
+def training_embedding(
+    gradient: Tensor, dy: Tensor, order: Tensor, starts: Tensor, padding: int, /
+) -> None: ...
 def training_loss(
     logits: Tensor,
     labels: Tensor,
@@ -212,6 +223,7 @@ class Program:
         adds: bool,
         norm: _Norm | None,
         normed: Tensor,
+        keeps: bool,
         /,
     ) -> None: ...
     def experts(

@@ -17,6 +17,9 @@ TRAINING = (
     "training_gate",
     "training_loss",
     "training_cast",
+    "training_gate_cast",
+    "training_scale",
+    "training_embedding",
     "add_product",
     "grouped_into",
 )

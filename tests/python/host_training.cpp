@@ -11,5 +11,7 @@ void Kernels::launch(const RopeParams& params, Stream /*stream*/) const { comput
 void Kernels::launch(const GateParams& params, Stream /*stream*/) const { compute_reference(params); }
 void Kernels::launch(const LossParams& params, Stream /*stream*/) const { compute_reference(params); }
 void Kernels::launch(const CastParams& params, Stream /*stream*/) const { compute_reference(params); }
+void Kernels::launch(const ScaleParams& params, Stream /*stream*/) const { compute_reference(params); }
+void Kernels::launch(const EmbeddingParams& params, Stream /*stream*/) const { compute_reference(params); }
 
 }  // namespace warpwright::training

@@ -11,11 +11,15 @@
 namespace warpwright::training {
 namespace {
 
-// The places in `sources`. Each activation has two from `kGates` on: its pass, and its gradient.
+// The places in `sources`. Those before `kCast` serve both types. Each activation has four from `kGates` on:
+// its pass and its gradient, and then their casts.
 enum Index : std::uint8_t {
   kNorm,
   kNormGradient,
+  kEmbeddingGradient,
+  kWideCast,
   kCast,
+  kScale,
   kRope,
   kRopeGradient,
   kRopeNormsGradient,
@@ -34,7 +38,10 @@ std::vector<gpu::KernelSource> sources(DType dtype) {
   std::vector<gpu::KernelSource> all{
       source("normalize", "kMostThreads", "normalize", "NormParams"),
       source("norm_gradient", "kMostThreads", "norm_gradient", "NormParams"),
-      source("training_cast", "kThreads, 2", "cast", "CastParams"),
+      source("embedding_gradient", "kThreads", "embedding_gradient", "EmbeddingParams"),
+      source("training_cast", "kThreads, 3", "cast<Element::fp32>", "CastParams"),
+      source("training_cast", "kThreads, 4", typed("cast"), "CastParams"),
+      source("scale", "kThreads", typed("scale"), "ScaleParams"),
       source("rope", "kThreads", typed("rope"), "RopeParams"),
       source("rope_gradient", "kThreads", typed("rope_gradient", ", false"), "RopeParams"),
       source("rope_norms_gradient", "kThreads", typed("rope_gradient", ", true"), "RopeParams"),
@@ -43,8 +50,17 @@ std::vector<gpu::KernelSource> sources(DType dtype) {
     const std::string more = fmt::format(", gemm::Nonlinearity({})", fmt::underlying(nonlinearity));
     for (const std::string_view name : {"gate", "gate_gradient"})
       all.push_back(source(name, "kThreads", typed(name, more), "GateParams"));
+    if (nonlinearity == gemm::Nonlinearity::clamped_silu) break;  // only experts have it, and none is cast
+    all.push_back(source("gate_cast", "kThreads, 3", typed("gate_cast", more), "CastParams"));
+    all.push_back(
+        source("gate_gradient_cast", "kThreads, 2", typed("gate_gradient_cast", more), "CastParams"));
   }
   return all;
+}
+
+std::size_t gate_index(gemm::Nonlinearity nonlinearity, bool casts, bool is_gradient) {
+  const auto which = std::ranges::find(kGateNonlinearities, nonlinearity) - kGateNonlinearities.begin();
+  return kGates + 4 * which + (casts ? 2 : 0) + (is_gradient ? 1 : 0);
 }
 
 int threads_for(int width, int vectors_each) { return round_up(ceil_div(width, kVector * vectors_each), 32); }
@@ -54,7 +70,7 @@ int threads_for(int width, int vectors_each) { return round_up(ceil_div(width, k
 std::vector<gpu::KernelSource> Op::shipped_kernels() {
   std::vector<gpu::KernelSource> all = sources(DType::bf16);
   const std::vector<gpu::KernelSource> others = sources(DType::fp16);
-  all.insert(all.end(), others.begin() + kRope, others.end());
+  all.insert(all.end(), others.begin() + kCast, others.end());
   return all;
 }
 
@@ -98,20 +114,35 @@ void Kernels::launch(const RopeParams& params, Stream stream) const {
 }
 
 void Kernels::launch(const GateParams& params, Stream stream) const {
-  const auto which =
-      std::ranges::find(kGateNonlinearities, params.nonlinearity) - kGateNonlinearities.begin();
-  state_->launch(kGates + 2 * which + (params.product_gradient == nullptr ? 0 : 1), {params.rows, 1},
+  state_->launch(gate_index(params.nonlinearity, false, params.product_gradient != nullptr), {params.rows, 1},
                  std::min(threads_for(params.width, 1), kThreads), params, stream);
 }
 
 void Kernels::launch(const LossParams& params, Stream stream) const {
-  state_->launch(kLoss, {params.rows, 1}, std::min(threads_for(params.width, kLossVectors), kMostThreads),
-                 params, stream);
+  // Small blocks overlap better. But rows that are read twice must be few enough to stay in the L2.
+  const int most = params.losses != nullptr && params.gradient != nullptr ? kMostThreads : kThreads;
+  state_->launch(kLoss, {params.rows, 1}, std::min(threads_for(params.width, kLossVectors), most), params,
+                 stream);
 }
 
 void Kernels::launch(const CastParams& params, Stream stream) const {
-  const i64 tiles = scale_blocks(params.ends[2]) * scale_blocks(params.width);
-  state_->launch(kCast, {tiles, 1}, kThreads, params, stream);
+  const bool is_gradient = params.gate_gradient != nullptr;
+  const i64 tiles = scale_blocks(params.ends[2]) * scale_blocks(params.width) / (is_gradient ? 2 : 1);
+  std::size_t index = params.type == Element::fp32 ? kWideCast : kCast;
+  if (params.nonlinearity != gemm::Nonlinearity::none)
+    index = gate_index(params.nonlinearity, true, is_gradient);
+  state_->launch(index, {tiles, 1}, kThreads, params, stream);
+}
+
+void Kernels::launch(const ScaleParams& params, Stream stream) const {
+  const i64 blocks = ceil_div<i64>(params.count, i64{kThreads} * kScaleVectors * kVector);
+  state_->launch(kScale, {blocks, 1}, kThreads, params, stream);
+}
+
+void Kernels::launch(const EmbeddingParams& params, Stream stream) const {
+  const int threads = std::min(threads_for(params.width, 1), kThreads);
+  state_->launch(kEmbeddingGradient, {params.rows, ceil_div(params.width, threads * kVector)}, threads,
+                 params, stream);
 }
 
 }  // namespace warpwright::training

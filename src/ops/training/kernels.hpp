@@ -12,8 +12,8 @@ namespace warpwright::training {
 // Cheap to copy, and safe to launch from several threads. It checks nothing, and every size is above 0.
 class Kernels {
  public:
-  // May load or compile those for this 16-bit type. Norms and casts take any. Of the options, only `device`
-  // matters.
+  // May load or compile those for this 16-bit type. Norms and embeddings take any. Of the options, only
+  // `device` matters.
   Kernels(DType dtype, const PlanOptions& options);
 
   void launch(const NormParams& params, Stream stream) const;
@@ -21,6 +21,8 @@ class Kernels {
   void launch(const GateParams& params, Stream stream) const;
   void launch(const LossParams& params, Stream stream) const;
   void launch(const CastParams& params, Stream stream) const;
+  void launch(const ScaleParams& params, Stream stream) const;
+  void launch(const EmbeddingParams& params, Stream stream) const;
 
  private:
   struct State;

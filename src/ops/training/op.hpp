@@ -13,7 +13,7 @@ namespace warpwright::training {
 inline constexpr std::array kGateNonlinearities{gemm::Nonlinearity::silu, gemm::Nonlinearity::gelu_tanh,
                                                 gemm::Nonlinearity::clamped_silu};
 
-enum class Pass : std::uint8_t { norm, rope, gate, loss, cast };
+enum class Pass : std::uint8_t { norm, rope, gate, loss, cast, gate_cast, scale, embedding };
 
 struct Problem {
   Pass pass = Pass::norm;
@@ -22,7 +22,8 @@ struct Problem {
   int width = 0;  // of the result, or for RoPE of a head
   DType dtype = DType::bf16;
   // Beyond Llama's: a norm's input has 32 bits; RoPE has norms, and half as many angles of 32 bits; the gate
-  // is interleaved, with factors; the loss has a cap and gaps; a cast reads two parts of 32 bits.
+  // is interleaved, with factors; the loss has a cap and gaps; a cast reads two parts of 32 bits; an
+  // embedding has 32 bits, and a row for padding.
   bool extras = false;
   gemm::Nonlinearity nonlinearity = gemm::Nonlinearity::silu;
 };
@@ -37,7 +38,8 @@ class Testbed final : public ops::HostTestbed {
   measure::Candidate planned(const PlanOptions& options) override;
 
  private:
-  using Params = std::variant<NormParams, RopeParams, GateParams, LossParams, CastParams>;
+  using Params =
+      std::variant<NormParams, RopeParams, GateParams, LossParams, CastParams, ScaleParams, EmbeddingParams>;
   using Placed = std::function<Params(std::byte*)>;  // in that block
 
   // An array with its type. One that is not `wanted` is absent.
@@ -57,7 +59,11 @@ class Testbed final : public ops::HostTestbed {
   Placed add_rope();
   Placed add_gate();
   Placed add_loss();
+  std::function<Cast(std::byte*)> add_cast_result(std::int64_t rows, std::int64_t columns);
   Placed add_cast();
+  Placed add_gate_cast();
+  Placed add_scale();
+  Placed add_embedding();
 
   Problem problem_;
   Placed placed_;

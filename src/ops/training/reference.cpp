@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 #include <valarray>
+#include <vector>
 
 #include "base/stored_numbers.hpp"
 
@@ -225,14 +227,40 @@ void compute_reference(const LossParams& params) {
 }
 
 void compute_reference(const CastParams& params) {
-  const auto at = [&](i64 row, i64 column) {
+  const int rows = params.ends[2];
+  std::vector<u16> numbers(i64{rows} * params.width);
+  const Array matrix{numbers.data(), params.type == Element::fp32 ? Element::bf16 : params.type};
+  GateParams gate{{params.parts[0], params.type}, matrix.data, {}, rows, params.width, params.nonlinearity};
+  if (params.gate_gradient != nullptr) {
+    gate.product_gradient = std::exchange(gate.y, const_cast<void*>(params.gate_gradient));
+    gate.width /= 2;
+  }
+  if (params.nonlinearity != gemm::Nonlinearity::none) compute_reference(gate);
+  for (i64 row = 0; row < rows && params.nonlinearity == gemm::Nonlinearity::none; ++row) {
     const auto part = std::ranges::upper_bound(params.ends, row) - params.ends;
-    const i64 index = (row - (part == 0 ? 0 : params.ends[part - 1])) * params.width + column;
-    return load_number(params.parts[part], index, dtype_of(params.type));
+    const i64 first = (row - (part == 0 ? 0 : params.ends[part - 1])) * params.width;
+    write(matrix, row * params.width, read({params.parts[part], params.type}, first, params.width));
+  }
+  const auto at = [&](i64 row, i64 column) {
+    return load_number(matrix.data, row * params.width + column, dtype_of(matrix.type));
   };
   write_cast(params.plain, params.ends[2], params.width, at);
   write_cast(params.transposed, params.width, params.ends[2],
              [&](i64 row, i64 column) { return at(column, row); });
+}
+
+void compute_reference(const ScaleParams& params) {
+  for (i64 first = 0; first < params.count; first += kVector)
+    write({params.to, params.from.type}, first, read(params.from, first, kVector) * double{*params.factor});
+}
+
+void compute_reference(const EmbeddingParams& params) {
+  for (i64 row = 0; row < params.rows; ++row) {
+    Row sums(0.0, params.width);
+    for (i64 place = params.starts[row]; place < params.starts[row + 1] && row != params.padding; ++place)
+      sums += read(params.dy, params.order[place] * params.width, params.width);
+    write(params.gradient, row * params.width, sums);
+  }
 }
 
 }  // namespace warpwright::training

@@ -10,5 +10,7 @@ void compute_reference(const RopeParams& params);
 void compute_reference(const GateParams& params);
 void compute_reference(const LossParams& params);
 void compute_reference(const CastParams& params);  // in fp32, bit for bit
+void compute_reference(const ScaleParams& params);
+void compute_reference(const EmbeddingParams& params);
 
 }  // namespace warpwright::training

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 
+#include "base/stored_numbers.hpp"
 #include "ops/operand.hpp"
 #include "ops/training/kernels.hpp"
 #include "ops/training/op.hpp"
@@ -9,8 +11,9 @@ namespace warpwright::training {
 
 Testbed::Testbed(const Problem& problem, const gpu::Device& device, measure::Purpose purpose, Stream stream)
     : problem_(problem) {
-  constexpr std::array kAdders{&Testbed::add_norm, &Testbed::add_rope, &Testbed::add_gate, &Testbed::add_loss,
-                               &Testbed::add_cast};
+  constexpr std::array kAdders{&Testbed::add_norm,  &Testbed::add_rope,     &Testbed::add_gate,
+                               &Testbed::add_loss,  &Testbed::add_cast,     &Testbed::add_gate_cast,
+                               &Testbed::add_scale, &Testbed::add_embedding};
   placed_ = (this->*kAdders.at(static_cast<std::size_t>(problem.pass)))();
   const auto reference = [&](std::byte* block) {
     std::visit([](const auto& params) { compute_reference(params); }, placed_(block));
@@ -153,27 +156,77 @@ Testbed::Placed Testbed::add_loss() {
   };
 }
 
+std::function<Cast(std::byte*)> Testbed::add_cast_result(std::int64_t rows, std::int64_t columns) {
+  const auto stride = round_up<std::int64_t>(columns, 16);
+  return [=, by_tile = !problem_.gradient, values = add_array(rows * stride, 1),
+          scales = add_array(rows * scale_blocks(columns), sizeof(float))](std::byte* block) {
+    return Cast{values.in<u8>(block), stride, scales.in<float>(block), 1, rows, by_tile};
+  };
+}
+
 Testbed::Placed Testbed::add_cast() {
   const Problem& problem = problem_;
   const DType dtype = problem.extras ? DType::fp32 : problem.dtype;
   const int first_rows = problem.extras ? problem.rows / 2 / kVector * kVector : problem.rows;
-  const auto add_result = [&](std::int64_t rows, std::int64_t columns) {
-    const auto stride = round_up<std::int64_t>(columns, 16);
-    return [=, by_tile = !problem.gradient, values = add_array(rows * stride, 1),
-            scales = add_array(rows * scale_blocks(columns), sizeof(float))](std::byte* block) {
-      return Cast{values.in<u8>(block), stride, scales.in<float>(block), 1, rows, by_tile};
-    };
-  };
   return [=, first = input(std::int64_t{first_rows} * problem.width, dtype),
           second = input(std::int64_t{problem.rows - first_rows} * problem.width, dtype, true, 100),
-          plain = add_result(problem.rows, problem.width),
-          transposed = add_result(problem.width, problem.rows)](std::byte* block) {
+          plain = add_cast_result(problem.rows, problem.width),
+          transposed = add_cast_result(problem.width, problem.rows)](std::byte* block) {
     return CastParams{.parts = {first.in(block).data, second.in(block).data},
                       .ends = {first_rows, problem.rows, problem.rows},
                       .width = problem.width,
                       .type = element_of(dtype),
                       .plain = plain(block),
                       .transposed = transposed(block)};
+  };
+}
+
+Testbed::Placed Testbed::add_gate_cast() {
+  const Problem& problem = problem_;
+  const std::int64_t half = problem.gradient ? problem.width / 2 : problem.width;
+  // The casts are compared bit for bit, so the gates are large enough to make every sigmoid 1.
+  std::vector<u16> product(2 * half * problem.rows);
+  for (std::int64_t i = 0; i < std::ssize(product); ++i) {
+    const auto number = static_cast<float>(i * 7919 % 251) / 16;
+    store_number(product.data(), i, problem.dtype, i / half % 2 == 0 ? 64 + number : 7.875F - number);
+  }
+  return [=, given = add_values(product), dy = input(half * problem.rows, problem.dtype, problem.gradient),
+          plain = add_cast_result(problem.rows, problem.width),
+          transposed = add_cast_result(problem.width, problem.rows)](std::byte* block) {
+    return CastParams{.parts = {given.in(block)},
+                      .ends = {problem.rows, problem.rows, problem.rows},
+                      .width = problem.width,
+                      .type = element_of(problem.dtype),
+                      .plain = plain(block),
+                      .transposed = transposed(block),
+                      .nonlinearity = problem.nonlinearity,
+                      .gate_gradient = dy.in(block).data};
+  };
+}
+
+Testbed::Placed Testbed::add_scale() {
+  const std::int64_t count = std::int64_t{problem_.rows} * problem_.width;
+  return [=, from = input(count, problem_.dtype), to = output("the copy", count, problem_.dtype),
+          factor = input(1, DType::fp32)](std::byte* block) {
+    return ScaleParams{from.in(block), to.in(block).data, factor.floats_in(block), count};
+  };
+}
+
+Testbed::Placed Testbed::add_embedding() {
+  const Problem& problem = problem_;
+  const DType dtype = problem.extras ? DType::fp32 : problem.dtype;
+  const std::int64_t rows = problem.rows;  // and as many tokens, of which the last rows have the most
+  std::vector<std::int64_t> order(rows);
+  std::vector<std::int64_t> starts(rows + 1, rows);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    order[row] = row * 7919 % rows;
+    starts[row] = std::llround(std::pow(rows, static_cast<double>(row) / static_cast<double>(rows))) - 1;
+  }
+  return [=, dy = input(rows * problem.width, dtype), sorted = add_values(order), runs = add_values(starts),
+          gradient = output("the gradient", rows * problem.width, dtype)](std::byte* block) {
+    return EmbeddingParams{
+        dy.in(block), gradient.in(block), sorted.in<i64>(block),         runs.in<i64>(block),
+        problem.rows, problem.width,      problem.extras ? rows - 2 : -1};
   };
 }
 

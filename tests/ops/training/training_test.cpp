@@ -37,5 +37,13 @@ TEST_F(GpuTraining, CastsOfAnySizeAreRightBitForBit) {
   for (const int rows : {1, 128, 300}) expect_right(Pass::cast, rows, {8, 128, 576});
 }
 
+TEST_F(GpuTraining, GatesAreCastBitForBit) {
+  for (const int rows : {1, 128, 300}) expect_right(Pass::gate_cast, rows, {256, 768});
+}
+
+TEST_F(GpuTraining, CopiesOfAnySizeAreScaled) { expect_right(Pass::scale, 3, {8, 2736, 8192}); }
+
+TEST_F(GpuTraining, EmbeddingsOfAnyWidthAreRight) { expect_right(Pass::embedding, 90, {8, 576, 2056}); }
+
 }  // namespace
 }  // namespace warpwright::training
