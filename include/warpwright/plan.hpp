@@ -27,6 +27,9 @@ struct PlanOptions {
   /// Makes a row's bits independent of the other rows and of their number. Implies our kernels.
   bool batch_invariant = false;
   std::size_t workspace_limit = std::size_t{32} << 20;
+  /// Other kernels may hold SMs. Our products then queue several shorter blocks for each, so that the free
+  /// ones share the work. The bits are the same. It does nothing under `sm_limit`.
+  bool beside_collectives = false;
 
   bool operator==(const PlanOptions&) const = default;
 };

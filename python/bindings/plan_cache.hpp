@@ -22,15 +22,16 @@
 namespace warpwright::python {
 
 // The fields of `warpwright._settings.Settings`.
-using Settings = std::tuple<bool, int, bool>;
+using Settings = std::tuple<bool, int, bool, bool>;
 
 inline PlanOptions plan_options(int device, std::string_view backend, const Settings& settings) {
-  const auto [tune, sm_limit, batch_invariant] = settings;
+  const auto [tune, sm_limit, batch_invariant, beside_collectives] = settings;
   return {.device = device,
           .backend = parse_backend(backend),
           .tune = tune,
           .sm_limit = sm_limit,
-          .batch_invariant = batch_invariant};
+          .batch_invariant = batch_invariant,
+          .beside_collectives = beside_collectives};
 }
 
 inline std::size_t hash_sizes(std::initializer_list<std::int64_t> sizes) {

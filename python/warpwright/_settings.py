@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
+from torch import distributed
 
 from warpwright import _compat
 
@@ -18,6 +19,7 @@ class Settings(NamedTuple):
     tune: bool = False
     sm_limit: int = 0
     batch_invariant: bool = False
+    beside_collectives: bool = False
 
 
 class _Block(NamedTuple):
@@ -87,6 +89,17 @@ def _in_force(entering: bool) -> tuple[Settings, _compat.Notes | None]:
         for notes in running:
             notes.setdefault(_KEY, settings)
     return settings, recomputed
+
+
+def notice_collectives() -> None:
+    """For a training step to call. Among several ranks, it expects their kernels beside ours from now on."""
+    global _DEFAULT
+    if not _DEFAULT.beside_collectives and _rank_count() > 1:
+        _DEFAULT = Settings(beside_collectives=True)
+
+
+def _rank_count() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
 def current(tensor: torch.Tensor) -> Settings:

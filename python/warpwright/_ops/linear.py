@@ -150,6 +150,7 @@ def _backward(
     saved: Sequence[Tensor], notes: tuple[str, str, _Layouts | None], wanted: Sequence[bool], grad: Tensor
 ) -> Gradients:
     (x, bias, *weights), (activation, backend, layouts) = saved, notes
+    _settings.notice_collectives()
     # Autograd itself sums the gradient of a bias or residual that was broadcast.
     if activation == "none" and route((grad, x, *weights)) is DIRECT and not is_profiling():
         settings, tf32 = _settings.current(grad), grad.dtype is torch.float32 and allows_tf32()

@@ -47,7 +47,8 @@ void tune_for(const tune::Store& store, const Task& task) {
 
 std::unique_ptr<Runner> make_runner(const gemm::Choice& choice, const Task& task) {
   if (choice.config)
-    return gemm::make_native(*choice.config, choice.with_addend ? gemm::with_addend(task) : task);
+    return gemm::make_native(gemm::as_launched(*choice.config, task),
+                             choice.with_addend ? gemm::with_addend(task) : task);
   if (choice.algorithm) {
     try {
       auto runner = gemm::make_cublaslt(*choice.algorithm, task);
@@ -135,6 +136,7 @@ struct GemmPlan::State {
                    has_b_scales(problem), problem);
     }
     if (problem.norm) ops::require_aligned("the norm's weight", arguments.norm.weight, 16);
+    ops::require_aligned("normed", arguments.normed, 16, true);
     check_scales(arguments.a_scales, "A's scales", is_scaled(problem), problem);
     if (expert_count(problem) > 0 &&
         (arguments.ends == nullptr || std::bit_cast<std::uintptr_t>(arguments.ends) % 4 != 0)) {

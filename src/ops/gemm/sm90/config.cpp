@@ -160,6 +160,13 @@ bool takes_one_tile(const Tiling& tiling) {
   return tiling.cluster_k > 1 || (tiling.store != StoreMode::direct && tiling.staging == 0);
 }
 
+GemmConfig as_launched(GemmConfig config, const Task& task) {
+  const bool may_queue =
+      config.waves > 0 && !config.tiling.stream_k && task.usable_sms() == task.device.sm_count;
+  if (task.options.beside_collectives && may_queue) config.waves = kMostWaves;
+  return config;
+}
+
 std::string schedule_name(const GemmConfig& config) {
   if (config.tiling.cluster_k > 1 || config.split_k > 1) return "split-k";
   if (config.tiling.stream_k) return "stream-k";

@@ -14,6 +14,8 @@
 
 namespace warpwright::gemm {
 
+constexpr int kMostWaves = 4;
+
 struct GemmConfig {
   Tiling tiling;  // compiled in; everything below is told at launch
 
@@ -47,6 +49,9 @@ gpu::KernelSource kernel_source(const GemmConfig& config, const GemmProblem& pro
 
 // A block that reuses its stages, or whose cluster divides K, cannot go on to a second tile.
 bool takes_one_tile(const Tiling& tiling);
+
+// The config, with as many waves as it can have if the task runs beside collectives.
+GemmConfig as_launched(GemmConfig config, const Task& task);
 
 // "tiled", "persistent", "split-k" or "stream-k".
 std::string schedule_name(const GemmConfig& config);

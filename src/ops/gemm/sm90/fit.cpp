@@ -81,12 +81,12 @@ class Rules {
       return refuse("a cluster holds 1 to {} blocks, not {}x{}x{}", kMaxCluster, t_.cluster_m, t_.cluster_n,
                     t_.cluster_k);
     }
-    if (!within(t_.staging, 0, 8) || !within(config_.waves, 0, 4) || config_.group_m < 1 ||
+    if (!within(t_.staging, 0, 8) || !within(config_.waves, 0, kMostWaves) || config_.group_m < 1 ||
         !within(config_.split_k, 1, 1024) || config_.prefetch_kib < 0) {
       return refuse(
-          "staging {} (0 to 8), waves {} (0 to 4), group_m {} (from 1), split_k {} (1 to 1024) or "
+          "staging {} (0 to 8), waves {} (0 to {}), group_m {} (from 1), split_k {} (1 to 1024) or "
           "prefetch_kib {} (from 0) is out of range",
-          t_.staging, config_.waves, config_.group_m, config_.split_k, config_.prefetch_kib);
+          t_.staging, config_.waves, kMostWaves, config_.group_m, config_.split_k, config_.prefetch_kib);
     }
     return true;
   }

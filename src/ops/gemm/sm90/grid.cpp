@@ -66,6 +66,8 @@ Grid grid_of(const GemmConfig& config, const Geometry& geometry, const GemmProbl
     grid.workers = std::min(most, grid.shared_patches * grid.steps);
   } else if (config.waves == 0) {
     grid.workers = grid.patches;
+  } else if (config.waves > geometry.blocks_per_sm) {
+    grid.workers = std::min(most, grid.patches);  // they queue, with the longest first
   } else {
     // The fewest workers that need no more rounds: idle SMs leave power and bandwidth to the others.
     grid.workers = ceil_div(grid.patches, ceil_div(grid.patches, most));
