@@ -1,13 +1,15 @@
-"""Cases of a whole training step, from tokens to every gradient, with and without `accelerate`."""
+"""Cases of training: a whole step, with and without `accelerate`, and the head with its loss."""
 
 import copy
 import gc
+import math
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import warpwright as ww
@@ -25,13 +27,17 @@ class Recipe(NamedTuple):
     checkpointed: bool = False
     autocast: bool = False  # over float32 weights, as under Trainer(bf16=True)
     padded: bool = False
+    packed: bool = False  # four sequences in each row
+    precision: str | None = None
 
 
 RECIPES = {
     "bf16": Recipe(),
+    "FP8": Recipe(precision="fp8"),
     "LoRA": Recipe(lora=True),
     "checkpointed": Recipe(checkpointed=True),
     "autocast, padded": Recipe(autocast=True, padded=True),
+    "packed": Recipe(packed=True),
     "experts": Recipe(QWEN_MOE),
 }
 
@@ -55,6 +61,9 @@ def _model(setup: Setup, recipe: Recipe, layers: int) -> Any:
 
 def _inputs(setup: Setup, recipe: Recipe, batch: int, length: int) -> dict[str, Tensor]:
     tokens = torch.randint(VOCABULARY, (batch, length), device=setup.device, generator=setup.generator)
+    if recipe.packed:
+        positions = torch.arange(length, device=setup.device)[None] % math.ceil(length / 4)
+        return {"input_ids": tokens, "position_ids": positions, "labels": tokens}
     if not recipe.padded:
         return {"input_ids": tokens, "labels": tokens}
     mask = torch.ones_like(tokens)
@@ -105,3 +114,20 @@ def step(setup: Setup, name: str, layers: int, batch: int, length: int) -> Case:
     peers = [candidate(PEERS["compile"].title, _compiled(run, plain))] if "compile" in setup.peers else []
     ours = candidate(OURS, partial(run, ww.accelerate(copy.deepcopy(plain))))
     return Case(candidate(PYTORCH, partial(run, plain)), ours, peers, tolerance=tolerances)
+
+
+def head_and_loss(setup: Setup, tokens: int, vocabulary: int, hidden: int) -> Case:
+    """A tenth of the tokens are ignored."""
+    inputs = setup.normal(tokens, hidden), setup.normal(vocabulary, hidden, std=3 * hidden**-0.5)
+    labels = torch.randint(vocabulary, (tokens,), device=setup.device, generator=setup.generator)
+    labels[::10] = -100
+
+    def usual(x: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(F.linear(x, weight).float(), labels)
+
+    def run(loss_of: Callable[..., Tensor], dtype: torch.dtype = torch.bfloat16) -> list[Tensor]:
+        leaves = [tensor.detach().to(dtype).requires_grad_() for tensor in inputs]
+        loss = loss_of(*leaves, labels)
+        return [loss.detach(), *torch.autograd.grad(loss, leaves)]
+
+    return case_of(setup, usual, run, run(usual, torch.float32), lambda _: ww.linear_cross_entropy)

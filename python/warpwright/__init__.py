@@ -9,6 +9,7 @@ from warpwright._mfu import Mfu, MfuMeter, mfu
 from warpwright._models.accelerate import accelerate, restore, summary
 from warpwright._ops.grouped_linear import grouped_linear
 from warpwright._ops.linear import linear
+from warpwright._ops.linear_cross_entropy import linear_cross_entropy
 from warpwright._ops.matmul import matmul
 from warpwright._ops.moe import moe
 from warpwright._ops.quantize import quantize
@@ -25,6 +26,7 @@ __all__ = [
     "from_pretrained",
     "grouped_linear",
     "linear",
+    "linear_cross_entropy",
     "matmul",
     "mfu",
     "mhc",

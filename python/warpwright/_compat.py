@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
@@ -316,12 +316,45 @@ def rope_function(cls: type) -> Any:
     return sys.modules[cls.__module__].apply_rotary_pos_emb
 
 
-def with_rope(forward: Any, rope: Callable[..., Any]) -> Any:
-    """A copy of an attention class's `forward`, as written, that calls `rope` in place of that function."""
-    names = {**forward.__globals__, "apply_rotary_pos_emb": rope}
-    copy = FunctionType(forward.__code__, names, None, forward.__defaults__, forward.__closure__)
-    copy.__kwdefaults__ = forward.__kwdefaults__
+def with_globals(function: Any, names: dict[str, Any]) -> Any:
+    """A copy of a function that sees these globals in place of its module's, under any decorators it has."""
+    scope, cells = function.__globals__, function.__closure__
+    if inner := getattr(function, "__wrapped__", None):
+        cells = cells and tuple(
+            CellType(with_globals(inner, names)) if cell.cell_contents is inner else cell for cell in cells
+        )
+    else:
+        scope = scope | names
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+def with_sdpa(cls: type, stand_in: Callable[..., Any]) -> dict[str, Any]:
+    """Globals under which an attention class calls `stand_in`, with its function for SDPA first."""
+    stock = sys.modules[cls.__module__].ALL_ATTENTION_FUNCTIONS
+    table = type(stock)()
+    table.update(stock, sdpa=partial(stand_in, stock["sdpa"]))
+    return {"ALL_ATTENTION_FUNCTIONS": table}
+
+
+def attend_packed(*arguments: Any) -> Any:
+    """Causal attention within sequences, from q, k and v of (tokens, heads, size), starts, longest and scale."""
+    *heads, starts, longest, scale = arguments
+    flash = torch.ops.aten._flash_attention_forward
+    return flash(*heads, starts, starts, longest, longest, 0.0, True, False, scale=scale)[0]
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def copy_on_write(tensor: torch.Tensor) -> torch.Tensor:
+    """A clone that shares its memory until either is written to, or handed to our library."""
+    try:
+        return torch._lazy_clone(tensor)
+    except RuntimeError:  # its memory is another library's
+        return tensor.clone()
 
 
 def attention_function(cls: type, config: Any) -> Any:

@@ -36,7 +36,7 @@ def test_a_llama_layer_is_four_launches(device, launches, changes):
 
 def test_the_residual_goes_into_the_product(host):
     fast = ww.accelerate(tiny())
-    assert f"{LAYERS} residuals fused: model.layers.*" in ww.summary(fast)
+    assert f"{LAYERS} layer fused: model.layers.*" in ww.summary(fast)
     with torch.no_grad():
         fast.model(tokens())
     assert host.last_problem() == "16x32x48 nt bf16 +C"

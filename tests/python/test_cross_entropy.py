@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import warpwright as ww
 from warpwright._ops import linear_cross_entropy as module
-from warpwright._ops.linear_cross_entropy import linear_cross_entropy
+from warpwright import linear_cross_entropy
 
 BF16, FP16 = torch.bfloat16, torch.float16
 

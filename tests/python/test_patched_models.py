@@ -91,7 +91,7 @@ def test_a_deprecated_keyword_reaches_a_fused_layer(host, monkeypatch):
     layer = plain.model.layers[0]
     for module in (layer, layer.self_attn):
         deprecate_positions(monkeypatch, module)
-    assert f"{LAYERS} residuals fused" in ww.summary(ww.accelerate(fast))
+    assert f"{LAYERS} layer fused" in ww.summary(ww.accelerate(fast))
     x = plain.model.embed_tokens(tokens())
     positions = plain.model.rotary_emb(x, torch.arange(x.shape[1])[None])
     with pytest.warns(FutureWarning, match="LlamaDecoderLayer"):

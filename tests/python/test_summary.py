@@ -111,7 +111,7 @@ def test_a_fusion_is_listed_only_while_it_runs(host):
     with fast.model.layers[0].self_attn.k_proj.register_forward_hook(lambda *_: None):
         assert "1 q, k and v fused" in ww.summary(fast)
     assert "2 q, k and v fused" in ww.summary(fast)
-    assert "fused" not in ww.summary(wrappers.lora(fast))
+    assert ww.summary(wrappers.lora(fast)).count("fused") == 1  # the layer itself, for training
 
 
 @torch.no_grad()

@@ -5,13 +5,15 @@ import torch
 from reference import assert_close, relative_error
 
 import warpwright as ww
-from warpwright._ops.fp8_training import cast, fp8_training_linear
+from warpwright._ops.fp8_training import cast, fp8_training_linear, fp8_training_mlp
+from warpwright._ops.gate import gate
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 pytestmark = pytest.mark.usefixtures("hopper_or_host")
 
 
 def quantized(x, scaling):
+    x = x.bfloat16() if x.dtype is FP32 else x
     return ww.quantize(x.detach().contiguous(), torch.float8_e4m3fn, scaling)
 
 
@@ -60,6 +62,19 @@ def test_each_product_is_exact_for_its_casts(randn, device, shape, widths, dtype
     wanted = through_fp8(errors.t(), "1x128") @ through_fp8(rows, "128x128")
     assert relative_error(torch.cat(of_weights), wanted) < 4e-3
     assert relative_error(of_bias, errors.double().sum(0)) < 4e-3
+
+
+@pytest.mark.parametrize(("activation", "dtype", "inner"), [("swiglu", BF16, 256), ("geglu", FP16, 128)])
+def test_a_gate_that_is_cast_gives_what_a_stored_one_does(randn, activation, dtype, inner):
+    shapes = [(2, 67, 24), (inner, 24), (inner, 24), (24, inner), (24,)]
+    x, *first, down, bias = tensors = [
+        (0.5 * randn(*shape, dtype=dtype)).requires_grad_() for shape in shapes
+    ]
+    ours = fp8_training_mlp(x, first, activation, down, bias)
+    stored = gate(fp8_training_linear(x, first, None), None, activation, False)
+    theirs, dy = fp8_training_linear(stored, [down], bias), torch.randn_like(ours)
+    for got, wanted in zip(*((y, *torch.autograd.grad(y, tensors, dy)) for y in (ours, theirs)), strict=True):
+        assert relative_error(got, wanted) < 2e-3
 
 
 @pytest.mark.parametrize("trained", [(True, False, False), (False, False, True), (False, False, False)])

@@ -6,6 +6,7 @@ import io
 import statistics
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 
 import peft
 import pytest
@@ -17,13 +18,18 @@ from reference import relative_error
 from tiny_models import BF16, FAMILIES, LAYERS, tiny, tokens
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import warpwright as ww
-from warpwright._training.accelerate import accelerate
+from warpwright import accelerate
 
 pytestmark = pytest.mark.filterwarnings("ignore:warpwright")
 ALL = {"norm": 2 * LAYERS + 1, "rope": LAYERS, "gate": LAYERS, "loss": 1}
+
+
+class Watching(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
+        return operator(*args, **kwargs or {})
 
 
 @pytest.fixture
@@ -82,7 +88,7 @@ def assert_trains_alike(plain, batch, fast=None, *, autocast=False, skip=()):
     ratios = []
     for name in ours.keys() - skip:
         assert ours[name].dtype == theirs[name].dtype, name
-        if not ("k_proj" in name and name.endswith("bias")):  # its terms nearly cancel
+        if not (("k_proj" in name or "router" in name) and name.endswith("bias")):  # its terms nearly cancel
             errors = [relative_error(got[name], wanted[name]) + 2e-3 for got in (ours, theirs)]
             ratios.append(errors[0] / errors[1])
             assert ratios[-1] < 3.5, name  # so small a tensor's error is noisy
@@ -112,17 +118,18 @@ def test_every_family(make, batch, passes, family, autocast):
         assert forward_passes(passes, fast, batch) == wanted
 
 
-def test_the_public_call_leaves_it_off_and_restore_undoes_it(make, batch, passes):
+def test_a_later_call_replaces_the_options_and_restore_undoes_all(make, batch, passes):
     model = make("qwen3_moe")
     classes = [type(module) for module in model.modules()]
-    accelerate(accelerate(ww.accelerate(model)))
+    accelerate(accelerate(accelerate(model, "fp8", keep_logits=False)))
     assert forward_passes(passes, model, batch) == ALL
-    assert "2 fused in training: model.layers.*" in ww.summary(model)
+    assert model(**batch).logits is not None
+    assert "2 layer fused: model.layers.*" in ww.summary(model)
     assert [type(module) for module in ww.restore(model).modules()] == classes
-    assert forward_passes(passes, ww.accelerate(model), batch) == {}
+    assert forward_passes(passes, model, batch) == {}
 
 
-def test_inference_and_generate_are_as_without_it(make, batch, passes, launches):
+def test_the_options_change_nothing_in_inference(make, batch, passes, launches):
     usual = ww.accelerate(make("qwen3", head_dim=64).eval())
     fast = accelerate(copy.deepcopy(usual), keep_logits=False)
     with torch.no_grad():
@@ -184,7 +191,7 @@ def test_logits_stay_where_something_needs_them(make, batch, change):
         ([1] * 7 + [0] * 5, False, {}, True),
         ([1] * 7 + [0] * 5, False, {"use_cache": True}, True),
         ([1] * 7 + [0] * 5, True, {}, False),
-        ([1] * 7 + [0] * 5, False, {"position_ids": [[0, 1, 2, 0, 1, 2, 3, 4, 5, 6, 7, 8]]}, False),
+        ([1] * 7 + [0] * 5, False, {"position_ids": [[0, 1, 2, 0, 1, 2, 3, 4, 5, 6, 7, 8]]}, True),
         ([1] * 7 + [0] * 5, False, {"is_causal": False}, False),
         ([0] * 5 + [1] * 7, False, {}, False),
         ([1] * 4 + [0] * 4 + [1] * 4, False, {}, False),
@@ -216,11 +223,69 @@ def test_only_padding_that_nothing_sees_loses_its_mask(
     assert [mask is None for mask in masks] == [is_dropped] * LAYERS
 
 
-def test_packed_sequences_and_a_cache(make, batch, passes):
-    plain, device = make("qwen3"), batch["input_ids"].device
-    positions = torch.tensor([[0, 1, 2, 3, 4] * 2 + [0, 1], list(range(12))], device=device)
-    assert_trains_alike(plain, batch | {"position_ids": positions})
-    assert passes["rope"] == 2 * LAYERS
+def attend_each(query, key, value, starts, longest, scale):
+    """`attend_packed` on the CPU."""
+    assert longest == starts.diff().max()
+    sequences = (each.transpose(0, 1).split(starts.diff().tolist(), 1) for each in (query, key, value))
+    attend = partial(F.scaled_dot_product_attention, is_causal=True, scale=scale, enable_gqa=True)
+    return torch.cat(list(map(attend, *sequences)), 1).transpose(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "keywords", "unmasked"),
+    [
+        ("qwen3", {}, {}, LAYERS),
+        ("llama", {}, {"position_ids": [[3, 4, 5, 0, 0, 1, 2, 9, 10, 11, 12, 13]]}, LAYERS),
+        ("llama", {}, {"position_ids": [list(range(12))]}, 0),
+        ("llama", {}, {"use_cache": True}, 0),  # transformers then takes them for one sequence
+        ("mistral", {"sliding_window": 3}, {}, 0),
+        ("gemma3", {"sliding_window": 3, "layer_types": ["sliding_attention", "full_attention"]}, {}, 1),
+    ],
+)
+def test_packed_sequences_need_no_mask(make, batch, device, monkeypatch, family, changes, keywords, unmasked):
+    calls, attend = [], attend_each if device == "cpu" else ww._compat.attend_packed
+    monkeypatch.setattr(ww._compat, "attend_packed", lambda *given: (calls.append(1), attend(*given))[1])
+    batch |= {"position_ids": [[0, 1, 2, 3, 4] * 2 + [0, 1], list(range(12))]} | keywords
+    batch["position_ids"] = torch.tensor(batch["position_ids"], device=device)
+    assert_trains_alike(make(family, **changes), batch)
+    assert len(calls) == unmasked
+
+
+def test_a_hook_may_change_the_mask_of_packed_sequences(make, batch, device):
+    plain = make()
+    fast = accelerate(copy.deepcopy(plain))
+    for model in (plain, fast):
+        model.model.layers[0].register_forward_pre_hook(
+            lambda _, __, keywords: keywords["attention_mask"].fill_(True).shape and None, with_kwargs=True
+        )
+    assert_trains_alike(plain, batch | {"position_ids": torch.arange(12, device=device)[None] % 5}, fast)
+
+
+def test_the_logits_may_be_changed_before_the_backward_pass(make, batch):
+    fast = accelerate(make())
+    _, wanted = step(fast, batch)
+    fast.zero_grad()
+    output = fast(**batch)
+    output.logits.detach().zero_()
+    output.loss.backward()
+    assert all(torch.equal(parameter.grad, wanted[name]) for name, parameter in fast.named_parameters())
+
+
+@pytest.mark.parametrize("changes", [{"pad_token_id": 3}, {"tie_word_embeddings": True}])
+@pytest.mark.parametrize("hooked", [False, True])
+def test_the_embedding_s_gradient(make, batch, monkeypatch, changes, hooked):
+    calls, launch, plain = [], ww._core.training_embedding, make(**changes)
+    monkeypatch.setattr(ww._core, "training_embedding", lambda *given: (calls.append(1), launch(*given)))
+    if hooked:
+        plain.model.embed_tokens.register_forward_hook(lambda _, __, rows: rows * 2)
+    batch["input_ids"] = batch["input_ids"] % 7
+    gradient = assert_trains_alike(plain, batch)["model.embed_tokens.weight"]
+    assert len(calls) == (not hooked)
+    assert bool(gradient[3].any()) != ("pad_token_id" in changes)
+
+
+def test_a_cache(make, batch):
+    plain = make("qwen3")
     fast = accelerate(copy.deepcopy(plain))
     ours, theirs = (model(**batch | {"use_cache": True}).past_key_values.layers[1] for model in (fast, plain))
     assert max(relative_error(ours.keys, theirs.keys), relative_error(ours.values, theirs.values)) < 0.03
@@ -374,7 +439,7 @@ def test_a_recomputation_follows_the_forward_pass_and_spares_the_last_product(ma
     assert counts[1] - counts[0] == LAYERS * (11 if lora else 3)
     fast.zero_grad()
     loss = fast(**batch).loss
-    with FlopCounterMode(display=False):
+    with Watching():
         loss.backward()
     grads = {name: p.grad for name, p in fast.named_parameters() if p.requires_grad}
     assert max(relative_error(grad, whole[name]) for name, grad in grads.items()) < 0.05
@@ -412,7 +477,7 @@ def test_the_compiler_modes_and_float32_get_pytorch_s_passes(make, batch, passes
     torch.compiler.reset()
     plain = make(num_hidden_layers=1)
     fast = accelerate(copy.deepcopy(plain))
-    with FlopCounterMode(display=False):
+    with Watching():
         assert_trains_alike(plain, batch, fast)
     assert_trains_alike(plain.float(), batch, copy.deepcopy(fast).float())
     fast.compile(backend="aot_eager", fullgraph=True)
@@ -479,13 +544,19 @@ def test_trainer_with_accumulation_and_clipping(make, passes, device, tmp_path, 
         ("qwen3_moe", None),
         ("qwen3", "lora"),
         ("llama", "checkpointed"),
+        ("gemma3", "wide"),
         ("llama", "sharded"),
         ("llama", "offloaded"),
         ("llama", "compiled"),
     ],
 )
 def test_fp8(make, batch, monkeypatch, family, change):
-    plain = make(family, initializer_range=0.03, dtype=torch.float32 if change == "autocast" else BF16)
+    sizes = (
+        {"intermediate_size": 128} if change in ("wide", "checkpointed", "offloaded") else {}
+    )  # gates are cast
+    plain = make(
+        family, initializer_range=0.03, dtype=torch.float32 if change == "autocast" else BF16, **sizes
+    )
     plain = adapted(plain, lora_alpha=1) if change == "lora" else plain
     fast, products, scaled = accelerate(copy.deepcopy(plain), "fp8"), [], ww._core.scaled_linear
     monkeypatch.setattr(ww._core, "scaled_linear", lambda *given: (products.append(1), scaled(*given))[1])
@@ -507,7 +578,7 @@ def test_fp8(make, batch, monkeypatch, family, change):
     # A product and its input's gradient for each group of weights, and a gradient for each weight.
     each_layer = {"lora": 8, "checkpointed": 18}.get(change, 8 if "moe" in family else 15)
     assert len(products) == LAYERS * each_layer - (change == "lora")
-    assert "fused in training, in FP8" in ww.summary(fast)
+    assert "and trained in FP8" in ww.summary(fast)
 
 
 def test_fp8_is_for_training_alone_and_refuses_what_it_cannot_serve(make, batch):
@@ -528,7 +599,7 @@ def test_fp8_is_for_training_alone_and_refuses_what_it_cannot_serve(make, batch)
 def test_fp8_warns_of_products_that_stay_in_16_bits(make, batch):
     fast = accelerate(make(), "fp8")
     with (
-        FlopCounterMode(display=False),
+        Watching(),
         pytest.warns(UserWarning, match="leaves some products of a layer in 16"),
     ):
         fast(**batch)

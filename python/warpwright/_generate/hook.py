@@ -59,7 +59,7 @@ def _read_call(
 
 @functools.cache
 def _subclass(base: Any, *wrap: Wrap) -> Any:
-    """`wrap` is nothing, or what gives the subclass a `forward` from that of its base."""
+    """`wrap` gives the subclass a `forward` from that of its base. Older pickles have none."""
 
     def sample(
         self: Any,
@@ -100,7 +100,7 @@ def _subclass(base: Any, *wrap: Wrap) -> Any:
         _compat.SAMPLING_LOOP: sample,
         "__reduce_ex__": reduce,
         "__module__": base.__module__,
-        "_warpwright_loop": True,
+        "_warpwright_loop": wrap,
     }
     if wrap:
         members["forward"] = wrap[0](base)
@@ -114,10 +114,12 @@ def _blank(base: type, *wrap: Wrap) -> Any:
     return object.__new__(_subclass(base, *wrap))
 
 
-def patch(model: nn.Module, rebuilt: classes.Rebuilt, *wrap: Wrap) -> None:
+def patch(model: Any, rebuilt: classes.Rebuilt, wrap: Wrap) -> None:
+    if hasattr(type(model), "_warpwright_loop") and model._warpwright_loop != (wrap,):
+        unpatch(model, rebuilt)
     base = classes.unwrapped_class(model)
     if family_of(base) is not None and not hasattr(base, "_warpwright_loop"):
-        classes.exchange(model, base, _subclass(base, *wrap), rebuilt)
+        classes.exchange(model, base, _subclass(base, wrap), rebuilt)
 
 
 def unpatch(model: Any, rebuilt: classes.Rebuilt) -> None:

@@ -233,6 +233,7 @@ def with_residuals(layer: Any, hidden_states: Tensor, args: Any, keywords: Any) 
     return x + (branch[0] if type(branch) is tuple else branch)  # gpt-oss's gives the router's scores too
 
 
-@adapter("residuals fused", recognise.is_decoder_layer, _adds_residuals)
+@adapter("residuals fused", recognise.is_decoder_layer, _adds_residuals, on_request=True)
 def decoder_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
+    """Only older pickles ask for it."""
     return with_residuals(self, hidden_states, args, keywords)

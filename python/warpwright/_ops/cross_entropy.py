@@ -17,8 +17,11 @@ from warpwright._strides import aligned_contiguous
 def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
     """Each row's loss in float32, for (T, V) logits and (T,) labels of int64."""
     check_labels(labels, logits.shape[1], ignore_index)
-    losses: Tensor = _apply(logits, aligned_contiguous(labels), ignore_index)
-    return losses
+    labels, (losses, softmaxes) = aligned_contiguous(labels), new_losses(logits)
+    _core.training_loss(aligned_contiguous(logits.detach()), labels, ignore_index, 0.0, losses, softmaxes)
+    # A model gives its logits to the caller too, who may change them before the backward pass.
+    attached: Tensor = _apply(_compat.copy_on_write(logits), labels, ignore_index, (losses, softmaxes))
+    return attached
 
 
 def check_labels(labels: Tensor, vocabulary: int, ignore_index: int) -> None:
@@ -36,10 +39,10 @@ def new_losses(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
-        losses, softmaxes = new_losses(logits)
-        _core.training_loss(aligned_contiguous(logits), labels, ignore_index, 0.0, losses, softmaxes)
-        ctx.ignore_index = ignore_index
+    def forward(
+        ctx: Any, logits: Tensor, labels: Tensor, ignore_index: int, found: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        (losses, softmaxes), ctx.ignore_index = found, ignore_index
         ctx.save_for_backward(logits, labels, softmaxes)
         return losses
 
@@ -48,11 +51,16 @@ class _CrossEntropy(torch.autograd.Function):
         logits, labels, softmaxes = ctx.saved_tensors
         if needs_definition(grad):
             loss = partial(F.cross_entropy, target=labels, ignore_index=ctx.ignore_index, reduction="none")
-            return *gradients_of(lambda logits: loss(logits.float()), (logits,), (True,), grad), None, None
+            return (
+                *gradients_of(lambda logits: loss(logits.float()), (logits,), (True,), grad),
+                None,
+                None,
+                None,
+            )
         gradient, upstream = logits.new_empty(logits.shape), aligned_contiguous(grad)
         logits = aligned_contiguous(logits)
         _core.training_loss(logits, labels, ctx.ignore_index, 0.0, None, softmaxes, gradient, upstream)
-        return gradient, None, None
+        return gradient, None, None, None
 
 
 _apply: Callable[..., Any] = _CrossEntropy.apply

@@ -18,8 +18,8 @@ from warpwright._dispatch import autocast, needs_gradient
 from warpwright._operator import Gradients, Operator
 from warpwright._ops.cross_entropy import check_labels, new_losses
 from warpwright._ops.grouped_linear import grouped_product, outer_products
-from warpwright._ops.passes import gradients_of, needs_definition
-from warpwright._strides import aligned_rows, as_rows, empty_aligned
+from warpwright._ops.passes import VECTOR, gradients_of, needs_definition
+from warpwright._strides import aligned_contiguous, aligned_rows, as_rows, empty_aligned
 
 _TYPES = (torch.bfloat16, torch.float16)
 _REDUCTIONS = ("mean", "sum", "none")
@@ -152,9 +152,11 @@ def _launch(
 
 def _scaled(gradient: Tensor, factor: Tensor) -> Tensor:
     """Times a float32 number, which a plain product would round to 16 bits first."""
-    if needs_definition(factor):
+    if needs_definition(factor) or gradient.numel() % VECTOR:
         return (gradient.float() * factor).to(gradient.dtype)
-    return torch.mul(gradient, factor.view(1, 1), out=torch.empty_like(gradient))
+    scaled = gradient.new_empty(gradient.shape)
+    _core.training_scale(aligned_contiguous(gradient), aligned_contiguous(factor), scaled)
+    return scaled
 
 
 def _backward(

@@ -16,9 +16,8 @@ from warpwright._operator import Gradients
 from warpwright._strides import aligned_contiguous
 
 VECTOR = 8  # every width is a multiple of this
-# A weight's gradient is summed in parts that have this many numbers together: enough to fill the GPU a few
-# times, and few enough to stay in its L2.
-_PARTIAL_SUMS = 1 << 21
+# A weight's gradient is summed in parts that have this many numbers together: about enough to fill the GPU.
+_PARTIAL_SUMS = 1 << 20
 
 
 class Norm(NamedTuple):

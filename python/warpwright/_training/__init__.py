@@ -1,1 +1,1 @@
-"""The fused training step. Its GPU tests have not run, so only `_training.accelerate` turns it on."""
+"""The fused training step: the adapters of decoder layers and norms, and a causal model's `forward`."""

@@ -1,4 +1,4 @@
-"""A causal model's `forward` in training: its loss, any logits that it may drop, and its padding."""
+"""A causal model's `forward` in training: its loss, any logits that it may drop, and its decoder's call."""
 
 import functools
 import inspect
@@ -17,8 +17,8 @@ from warpwright._models.routing import KERNEL_TYPES, as_in_forward, has_kernels,
 from warpwright._ops.cross_entropy import cross_entropy
 from warpwright._ops.linear_cross_entropy import linear_cross_entropy
 from warpwright._training import recognise
+from warpwright._training.decoder import decoder_of
 from warpwright._training.norms import may_fuse
-from warpwright._training.padding import is_needless
 
 
 def _targets(labels: Tensor, keywords: dict[str, Any]) -> Tensor:
@@ -83,8 +83,8 @@ def _stand_in(model: Any, caps_logits: bool, drops_logits: bool, keywords: dict[
     members: dict[str, Any] = {"loss_function": loss}
     if drops_logits:
         members |= {"lm_head": loss.head, "config": StandIn(model.config, {"final_logit_softcapping": None})}
-    if has_kernels(targets.device) and is_needless(model, keywords, targets != loss.ignored):
-        members["model"] = lambda **given: model.model(**given | {"attention_mask": None})
+    if has_kernels(targets.device):
+        members["model"] = decoder_of(model, targets != loss.ignored)
     return StandIn(model, members)
 
 

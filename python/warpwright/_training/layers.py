@@ -8,17 +8,16 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from warpwright import _compat
+from warpwright import _compat, _settings
 from warpwright._dispatch import autocast_type, needs_gradient
 from warpwright._models import forwards
 from warpwright._models.classes import StandIn, adapter, may_bypass, own_forward, patch_of
 from warpwright._models.recognise import GATES, LLAMA_NORMS
 from warpwright._models.routing import as_in_forward
-from warpwright._ops.gate import gate
 from warpwright._ops.moe_steps import FUSES_GATE
 from warpwright._ops.passes import VECTOR
 from warpwright._ops.rope import HEAD_SIZES, rope
-from warpwright._training import norms, projections, recognise
+from warpwright._training import masks, norms, projections, recognise
 from warpwright._training.projections import Adapters
 
 Branch = Callable[[Tensor, Tensor | None], Any]  # takes its input, and any residual to add
@@ -74,7 +73,10 @@ def _fused_attention(attention: Any, adapters: Adapters, keywords: dict[str, Any
         members: dict[str, Any] = dict.fromkeys(("q_proj", "k_proj", "v_proj"), lambda _: finished.pop(0))
         members |= dict.fromkeys(("q_norm", "k_norm"), lambda heads: heads)
         members["o_proj"] = lambda heads: projections.projected(attention.o_proj, heads, residual, in_fp8)
-        forward = _compat.with_rope(patch_of(attention).written, lambda query, key, _cos, _sin: (query, key))
+        names: dict[str, Any] = {"apply_rotary_pos_emb": lambda query, key, _cos, _sin: (query, key)}
+        if packing := masks.packing_of(keywords.get("attention_mask")):
+            names |= _compat.with_sdpa(patch_of(attention).base, packing.attend)
+        forward = _compat.with_globals(patch_of(attention).written, names)
         return forward(StandIn(attention, members), x, **keywords)[0]
 
     return branch
@@ -120,12 +122,8 @@ def _mlp(mlp: Any, x: Tensor, norm: Any, in_fp8: bool) -> tuple[Branch, bool]:
 
     def branch(x: Tensor, residual: Tensor | None) -> Any:
         if choices:
-            product = projections.joined(
-                x, projections.read((mlp.gate_proj, mlp.up_proj), choices[0]), in_fp8
-            )
-            return projections.projected(
-                mlp.down_proj, gate(product, None, choices[1], False), residual, in_fp8
-            )
+            first = projections.read((mlp.gate_proj, mlp.up_proj), choices[0])
+            return projections.gated_mlp(x, first, choices[1], mlp.down_proj, residual, in_fp8)
         if may_bypass(mlp, forwards.gated_mlp_forward):
             return projections.projected(mlp.down_proj, forwards.gated_mlp(mlp, x), residual, in_fp8)
         before = FUSES_GATE.set(as_in_forward(mlp, _runs_once(mlp)))
@@ -164,6 +162,7 @@ def _run_layer(layer: Any, x: Tensor, args: Any, keywords: Any, in_fp8: bool) ->
         if is_gemma:
             return own_forward(layer)(x, *args, **keywords)
         return forwards.with_residuals(layer, x, args, keywords)
+    _settings.notice_collectives()
     names = recognise.GEMMA_NORMS if is_gemma else LLAMA_NORMS
     first, second, third, last = (getattr(layer, name) if name else None for name in names)
     attend, fuses_attention = _attention(layer.self_attn, x, patch.defaults | keywords, in_fp8)
@@ -183,12 +182,14 @@ def _has_known_projections(layer: Any) -> bool:
     return projections.is_known(getattr(layer.self_attn, "q_proj", None))
 
 
-@adapter("fused in training", recognise.is_decoder_layer, _has_known_projections, on_request=True)
+@adapter("layer fused", recognise.is_decoder_layer, _has_known_projections, on_request=True)
 def training_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
     return _run_layer(self, hidden_states, args, keywords, False)
 
 
-@adapter("fused in training, in FP8", recognise.is_decoder_layer, _has_known_projections, on_request=True)
+@adapter(
+    "layer fused, and trained in FP8", recognise.is_decoder_layer, _has_known_projections, on_request=True
+)
 def fp8_layer_forward(self: Any, hidden_states: Tensor, *args: Any, **keywords: Any) -> Any:
     in_fp8 = self.training and torch.is_grad_enabled()
     # A compiler would get PyTorch's passes, and with them 16 bits.

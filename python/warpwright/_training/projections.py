@@ -14,6 +14,7 @@ from warpwright._models.classes import may_bypass, running_adapter
 from warpwright._models.recognise import is_linear
 from warpwright._models.routing import as_in_forward, runner_for
 from warpwright._ops import fp8_training
+from warpwright._ops.gate import gate
 from warpwright._ops.linear import linear
 from warpwright._ops.passes import VECTOR
 from warpwright._training import recognise
@@ -158,3 +159,16 @@ def projected(layer: Any, x: Tensor, residual: Tensor | None, in_fp8: bool) -> A
         result = joined(x, read([layer], adapters), in_fp8)
         return result if residual is None else residual + result
     return layer(x) if residual is None else forwards.added(residual, layer, x)
+
+
+def gated_mlp(
+    x: Tensor, first: Sequence[Projection], activation: str, down: Any, residual: Tensor | None, in_fp8: bool
+) -> Any:
+    """From gate and up, which are `first`, through the layer `down`, plus any residual."""
+    weights = [each.weight for each in first]
+    if in_fp8 and all(each.bias is None and each.low_rank is None for each in first):
+        is_bare = adapters_of(x, down) == (None,) and fp8_training.fits_mlp(weights, down.weight)
+        if as_in_forward(down, is_bare):
+            result = fp8_training.fp8_training_mlp(x, weights, activation, down.weight, down.bias)
+            return result if residual is None else residual + result
+    return projected(down, gate(joined(x, first, in_fp8), None, activation, False), residual, in_fp8)

@@ -104,7 +104,11 @@ std::vector<AcceleratedCall> accelerated_calls(const Model& model, const Linear&
   // An activation's gradient needs the bare product, and so does an MLP whose code is not the usual one.
   if (activates && (options.training || !known)) calls.add_apart(Activation::none);
   if (options.training) calls.add_gradients(joined);
-  if (options.training && joined) {  // an adapter such as LoRA keeps its layer apart
+  if (options.training && fusions.qkv && activates) {  // the fused step, whose gate is a pass of its own
+    calls.add_joined(Activation::none);
+    calls.add_gradients(true);
+  }
+  if (options.training && joined) {  // a hook, or an adapter such as DoRA, keeps its layer apart
     calls.add_apart(Activation::none);
     calls.add_gradients(false);
   }
