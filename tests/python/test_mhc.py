@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
+import wrappers
 from mhc_reference import INPUTS, as_tuple, exact, host_launch, plain, sample, widened
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import warpwright as ww
 from warpwright import mhc
@@ -69,6 +71,25 @@ def assert_matches_float64(op, tensors, **options):
 def test_outputs_and_gradients_match_float64(place, op, tokens, hidden, streams, dtype):
     tensors = sample(op, tokens, hidden, place, streams, dtype, optional=True)
     assert_matches_float64(op, tensors, **({"streams": streams} if op == "expand" else {}))
+
+
+@pytest.mark.parametrize("op", INPUTS)
+def test_second_derivatives_and_batched_gradients_match_float64(place, op):
+    def derivatives(outputs, inputs):
+        given = [g.to(output.dtype) for g, output in zip(upstream, outputs, strict=True)]
+        batched = torch.autograd.grad(outputs, inputs, given, retain_graph=True, is_grads_batched=True)
+        loss = sum((output * g[0]).double().square().sum() for output, g in zip(outputs, given, strict=True))
+        first = torch.autograd.grad(loss, inputs, create_graph=True)
+        return *batched, *torch.autograd.grad(sum(g.double().square().sum() for g in first), inputs)
+
+    tensors = sample(op, (9,), 64, place, optional=True)
+    options = {"norm_eps": 0.5, "pre_eps": 0.1, "sinkhorn_eps": 0.02, "post_multiplier": 3, "iterations": 2}
+    options = options if op.endswith("step") else {}
+    wide, outputs = widened(tensors), as_tuple(getattr(mhc, op)(**tensors, **options))
+    upstream = [torch.randn_like(torch.stack([output] * 2)) for output in outputs]
+    want = derivatives(exact(op, torch.bfloat16, **wide, **options), list(wide.values()))
+    for got, expected in zip(derivatives(outputs, list(tensors.values())), want, strict=True):
+        assert_near(got, expected, 3e-2)
 
 
 def test_the_constants_reach_the_kernels(place):
@@ -195,9 +216,40 @@ def test_checkpointing_gives_the_same_gradients(place):
     sites, x = stack_of(3, place), sample("pre_mix", (6,), 32, place)["x"]
     carry = mhc.Carry(x)
     for site in sites:
-        carry = torch.utils.checkpoint.checkpoint(site, carry, use_reentrant=False)
+        carry = checkpoint(site, carry, use_reentrant=False)
     ours, theirs = (torch.autograd.grad(c.finish().sum(), x)[0] for c in (carry, sites(mhc.Carry(x))))
     assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+@pytest.mark.parametrize("checkpoints", [False, True])
+def test_a_carry_trains_under_the_mixed_precision_of_fsdp2(place, delayed, checkpoints):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            # One unit is a site, and the other a block that holds one.
+            first, second = stack_of(2, place, delayed=delayed)
+            self.units = nn.ModuleList([first, nn.Sequential(second), mhc.Head(32).to(place)])
+
+        def forward(self, carry, checkpoints=False):
+            for unit in self.units:
+                carry = checkpoint(unit, carry, use_reentrant=False) if checkpoints else unit(carry)
+            return carry
+
+    def sharded():
+        model = copy.deepcopy(plain_model).float()
+        return wrappers.shard(model, model.units, param_dtype=torch.bfloat16)
+
+    def run(model, **options):
+        output = model(mhc.Carry(x), **options)
+        return output, *torch.autograd.grad(output, x, upstream)
+
+    plain_model, x = Model().bfloat16(), sample("pre_mix", (16,), 32, place)["x"]
+    upstream = torch.randn_like(x[:, 0])
+    got = run(sharded(), checkpoints=checkpoints)
+    for ours, unchecked, unsharded in zip(got, run(sharded()), run(plain_model), strict=True):
+        assert torch.equal(ours, unchecked)
+        assert_near(ours, unsharded, 2e-2)
 
 
 def test_a_stack_traces_into_one_graph(place):

@@ -9,9 +9,16 @@ from torch import Tensor, nn
 
 from warpwright._mhc import functions, shapes
 from warpwright._mhc.shapes import Constants
+from warpwright._models.routing import as_in_forward
 
 _FIRST_ALPHA = 0.01
 _FIRST_DIAGONAL = 2.0  # of the logits, so that a stream starts by mostly keeping to itself
+
+
+def _widened(gate: Tensor) -> Tensor:
+    """FSDP2 rounds the gates among a unit's inputs, but not again when a checkpoint recomputes that unit."""
+    dtype = as_in_forward(Carry, gate.dtype)
+    return gate.to(dtype).float() if dtype in shapes.STREAM_TYPES else gate
 
 
 class Carry(NamedTuple):
@@ -31,7 +38,7 @@ class Carry(NamedTuple):
         """The streams."""
         if self.y is None or self.post is None or self.res is None:
             return self.x
-        return functions.post_mix(self.x, self.y, self.post, self.res)
+        return functions.post_mix(self.x, self.y, _widened(self.post), _widened(self.res))
 
 
 _Streams = TypeVar("_Streams", Tensor, Carry)
@@ -120,10 +127,12 @@ class HyperConnection(_Projection):
             raise ValueError("the sites of one stack must all be delayed, or none of them")
         elif pre is not None:
             x, u, pre, post, res = functions.delayed_step(
-                x, y, pre, post, res, weight, alpha, beta, **gating, **rounds
+                x, y, _widened(pre), _widened(post), _widened(res), weight, alpha, beta, **gating, **rounds
             )
         else:
-            x, u, post, res = functions.step(x, y, post, res, weight, alpha, beta, **gating, **rounds)
+            x, u, post, res = functions.step(
+                x, y, _widened(post), _widened(res), weight, alpha, beta, **gating, **rounds
+            )
         y = self.sublayer(u, *args, **kwargs)
         if not isinstance(y, Tensor):
             raise ValueError(f"the sublayer must return a tensor, not {type(y).__name__}")

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from warpwright import _checks, _core, _settings
-from warpwright._compat import is_zero_tensor
+from warpwright._compat import in_transform, is_batched, is_zero_tensor
 from warpwright._dispatch import autocast
-from warpwright._mhc import shapes
+from warpwright._mhc import definitions, shapes
 from warpwright._mhc.shapes import Constants
 from warpwright._operator import Gradients, Operator, Saved
+from warpwright._ops.passes import gradients_of
 
 _ALIGNMENT = 16
 
@@ -122,6 +124,13 @@ def _save_outputs(outputs: Sequence[Tensor], plan: tuple[Any, ...]) -> Sequence[
     return (outputs[-1], outputs[0]) if plan[0].endswith("step") else (outputs[-1],)
 
 
+def _definition(plan: tuple[Any, ...], *inputs: Tensor) -> tuple[Tensor, ...]:
+    op, names, streams, numbers, iterations = plan
+    given = dict(zip(names.split(), inputs, strict=True))
+    outputs = definitions.outputs(op, given, streams, Constants._make((*numbers, iterations)))
+    return tuple(outputs[name] for name in _visible_outputs(op))
+
+
 def _gradients(
     saved: Sequence[Tensor], plan: tuple[Any, ...], wanted: Sequence[bool], *grads: Tensor | None
 ) -> Gradients:
@@ -132,7 +141,10 @@ def _gradients(
         else grad
         for name, grad in zip(_visible_outputs(op), grads, strict=False)
     ]
-    return _backward.call(list(saved[: len(wanted)]), list(saved[len(wanted) :]), upstream, *plan)
+    inputs, kept = list(saved[: len(wanted)]), list(saved[len(wanted) :])
+    if torch.is_grad_enabled() or in_transform() or any(map(is_batched, upstream)):
+        return gradients_of(partial(_definition, plan), inputs, wanted, upstream)
+    return _backward.call(inputs, kept, upstream, *plan)
 
 
 def _projection_flops(inputs: list[Tensor], op: str, names: str) -> int:
