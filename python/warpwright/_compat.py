@@ -8,8 +8,8 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from types import FunctionType
-from typing import Any
+from types import CellType, FunctionType
+from typing import Any, TypeVar
 
 import torch
 from torch import _C, _compile, nn
@@ -27,6 +27,8 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules.module import Module, _has_any_global_hook
 from torch.utils import checkpoint
 from torch.utils._device import DeviceContext
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 is_any_autocast_enabled = _C._is_any_autocast_enabled
 is_zero_tensor = _C.TensorBase._is_zerotensor
@@ -197,14 +199,25 @@ def is_stock_linear() -> bool:
     return nn.functional.linear is _C._nn.linear
 
 
+def constant_when_compiled(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, which would import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+_CAPTURING_HOME = "transformers.utils.output_capturing"
+
+
+@constant_when_compiled  # the compiler fails in a function whose closure it has read
+def _captured_output(hook: Any) -> str:
+    return _enclosed(hook, "key") if hook.__globals__.get("__name__") == _CAPTURING_HOME else ""
+
+
 def _captures_nothing(hook: Any) -> bool:
     """A call that asks for any further output leaves a hook for each kind of them, for good."""
-    if (
-        type(hook) is not FunctionType
-        or hook.__globals__.get("__name__") != "transformers.utils.output_capturing"
-    ):
+    if type(hook) is not FunctionType or not (output := _captured_output(hook)):
         return False
-    return _enclosed(hook, "key") not in (hook.__globals__["_active_collector"].get() or ())
+    return output not in (sys.modules[_CAPTURING_HOME]._active_collector.get() or ())
 
 
 def calls_only_forward(module: nn.Module, idle_hooks: bool = False) -> bool:
@@ -254,6 +267,7 @@ _WRAPPERS = {
     "new_forward": ("kernels.", "orig_forward"),
     "forward": (EXPERTS_HOME, "original_forward"),
     "forward_with_fused_loss": ("warpwright.", "stock"),
+    "forward_with_signature": ("warpwright.", "adapted"),
 }
 
 
@@ -275,6 +289,49 @@ def without_decorators(forward: Any) -> Any:
             return None
         forward = forward.__wrapped__
     return forward
+
+
+def redecorated(forward: Any, change: Callable[[Any], Any]) -> Any:
+    """Copies of those decorators around `change(without_decorators(forward))`."""
+    if (inner := getattr(forward, "__wrapped__", None)) is None:
+        return change(forward)
+    cells = tuple(
+        CellType(redecorated(inner, change)) if cell.cell_contents is inner else cell
+        for cell in forward.__closure__
+    )
+    return FunctionType(forward.__code__, forward.__globals__, None, None, cells)
+
+
+@constant_when_compiled
+def is_written_as(function: Any, written: Any) -> bool:
+    return as_written(function)[0] is written
+
+
+def _is_sharding(hook: Any) -> bool:
+    return getattr(hook, "__module__", "").startswith("torch.distributed.fsdp._fully_shard.")
+
+
+def _checkpoints_as_usual(module: Any) -> bool:
+    """Whether transformers gave the layer its checkpointing function. Another may expect one tensor."""
+    function = module._gradient_checkpointing_func
+    function = function.func if isinstance(function, partial) else function
+    return (
+        function is checkpoint.checkpoint
+        or getattr(function, "__module__", "") == "transformers.modeling_utils"
+    )
+
+
+def passes_tensors_on(module: nn.Module) -> bool:
+    """Whether a call at most shards, checkpoints or compiles around `forward`, whatever tensors it passes."""
+    own = module.__dict__
+    return (
+        type(module).__call__.__module__ in ("torch.nn.modules.module", "transformers.modeling_layers")
+        and (not own.get("gradient_checkpointing") or _checkpoints_as_usual(module))
+        and all(map(_is_sharding, own["_forward_pre_hooks"].values()))
+        and all(_is_sharding(hook) or _captures_nothing(hook) for hook in own["_forward_hooks"].values())
+        and not (own["_backward_hooks"] or own["_backward_pre_hooks"] or _has_any_global_hook())
+        and "forward" not in own
+    )
 
 
 def is_hub_function(function: Any) -> bool:

@@ -22,6 +22,12 @@ def test_no_other_file_reaches_into_pytorch():
     assert [file.name for file in package.rglob("*.py") if private.search(file.read_text())] == ["_compat.py"]
 
 
+def test_a_constant_function_is_marked_as_pytorch_marks_it():
+    assert vars(_compat.constant_when_compiled(lambda: 0)) == vars(
+        torch.compiler.assume_constant_result(lambda: 0)
+    )
+
+
 def test_autocast_is_noticed():
     with torch.autocast("cpu"):
         assert _compat.is_any_autocast_enabled()

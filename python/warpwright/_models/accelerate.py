@@ -6,7 +6,7 @@ from typing import TypeVar
 from torch import nn
 
 from warpwright._generate import hook
-from warpwright._models import classes, experts, forwards  # noqa: F401 (they register the adapters)
+from warpwright._models import classes, experts, forwards, streams  # noqa: F401 (they register the adapters)
 from warpwright._models.coverage import coverage_of
 from warpwright._models.places import children_first
 from warpwright._models.recognise import multiplies

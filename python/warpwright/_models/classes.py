@@ -14,6 +14,8 @@ from warpwright._compat import as_written, calls_only_forward, is_wrapper_class
 
 Forward = Callable[..., Any]
 Rebuilt = dict[type, type]  # wrapper classes, so that modules which shared one go on sharing one
+# For an adapter whose subclass needs more than `forward`: what makes those members from the base.
+FURTHER_MEMBERS: dict[Forward, Callable[[Any], dict[str, Any]]] = {}
 
 
 class Adapter(NamedTuple):
@@ -138,6 +140,7 @@ def _subclass(base: Any, forward: Forward, recognised: Forward, _code_id: int) -
     parameters = inspect.signature(written).parameters.values()
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
     members = {"forward": forward, "__reduce_ex__": reduce, "__module__": __name__}
+    members |= FURTHER_MEMBERS[forward](base) if forward in FURTHER_MEMBERS else {}
     cls: Any = type(base.__name__, (base,), members)  # transformers and FSDP find layers by this name
     code = written.__code__
     cls._warpwright, cls._warpwright_class = (

@@ -16,9 +16,11 @@ from warpwright import _compat
 from warpwright._checkpoints.quantized import Quantized
 from warpwright._checks import type_name
 from warpwright._dispatch import PLAIN_TYPES
-from warpwright._models import classes, recognise
+from warpwright._models import classes, recognise, streams_source
 from warpwright._models.places import Place, children_first
 from warpwright._models.routing import KERNEL_TYPES, has_kernels
+
+_KNOWN_KINDS = recognise.is_experts, recognise.is_router, streams_source.is_site, streams_source.is_head
 
 
 class _Outcome(NamedTuple):
@@ -78,6 +80,9 @@ def coverage_of(model: nn.Module) -> Coverage:
             if outcome.obstacle:
                 continue
             text = outcome.text(classes.ADAPTERS[adapter].description)
+        elif not adapter and any(_is_site(child) and classes.patch_of(child) for child in module.children()):
+            outcome = _Outcome("other code around its hyper-connections")
+            text = outcome.text()
         else:
             continue
         coverage.names[text].append(re.sub(r"(?<=\.)\d+\b", "*", place.name) or "the model itself")
@@ -102,6 +107,11 @@ def _weights(module: nn.Module) -> list[Tensor]:
     flat = recognise.is_layer(module)  # FSDP1 and 4-bit formats flatten a layer's weight
     tensors = [(name, tensor) for name, tensor in named if not isinstance(tensor, nn.UninitializedParameter)]
     return [tensor for name, tensor in tensors if "bias" not in name and (flat or tensor.dim() > 1)]
+
+
+def _is_site(module: nn.Module) -> bool:
+    """Whether it makes the gates of hyper-connections or of their head, by whatever code."""
+    return hasattr(module, "hc_mult") and bool(_weights(module))
 
 
 def _detour(module: nn.Module) -> str:
@@ -141,12 +151,14 @@ def _layer_outcome(place: Place, weights: list[Tensor]) -> _Outcome:
 
 
 def _other_outcome(place: Place, weights: list[Tensor]) -> _Outcome:
-    """Of experts, a router, or a module with weights that nothing serves."""
+    """Of experts, a router, a hyper-connection site, or a module with weights that nothing serves."""
     module, cls = place.module, classes.unwrapped_class(place.module)
     if (patch := classes.patch_of(module)) and not classes.ADAPTERS[patch.adapter].fuses:
         return _patched_outcome(place, weights)
-    if recognise.is_experts(cls) or recognise.is_router(cls):
+    if any(is_known(cls) for is_known in _KNOWN_KINDS):
         return _Outcome("not accelerated")
+    if _is_site(module):
+        return _Outcome("hyper-connections with other code")
     is_experts = "expert" in f"{place.name} {cls.__name__}".lower()
     return _Outcome("experts with other code" if is_experts else "not a linear layer")
 
@@ -164,11 +176,22 @@ def _patched_outcome(place: Place, weights: list[Tensor]) -> _Outcome:
     weight, dtype, device = _as_called(place, max(weights, key=lambda weight: weight.numel()))
     if type(weight) not in PLAIN_TYPES or weight.layout is not torch.strided:
         return _Outcome("sharded or quantised weight")
+    if _is_site(place.module):
+        dtype = _type_of_streams(place) or dtype
     if dtype not in (*KERNEL_TYPES, torch.float32):
         return _Outcome(f"{type_name(dtype)} weight")
     waits = [] if has_kernels(device) else ["on a Hopper GPU"]
     waits += ["training its float32 weights under autocast"] if dtype is torch.float32 else []
     return _Outcome(condition=f"only when {' and '.join(waits)}" if waits else "")
+
+
+def _type_of_streams(site: Place) -> torch.dtype | None:
+    """It decides for a site, whose own weights may have any type. Streams start as copies of an embedding."""
+    for depth in range(len(site.path) - 1, 0, -1):
+        for child in site.path[depth - 1].children():
+            if isinstance(child, nn.Embedding):
+                return _as_called(Place("", (*site.path[:depth], child)), child.weight)[1]
+    return None
 
 
 def _as_called(place: Place, weight: Tensor) -> tuple[Tensor, torch.dtype, torch.device]:

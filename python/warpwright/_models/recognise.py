@@ -221,8 +221,8 @@ def is_router(cls: Any) -> bool:
 
 
 def multiplies(module: nn.Module) -> bool:
-    """Whether it may have a product of its own for an adapter. Most modules are told without their source."""
-    return is_layer(module) or hasattr(module, "num_experts")
+    """Whether it may have work of its own for an adapter. Most modules are told without their source."""
+    return is_layer(module) or any(hasattr(module, name) for name in ("num_experts", "hc_mult", "hc_head"))
 
 
 # PyTorch's own functions, which the activations' modules call. One that is already replaced is left out.
