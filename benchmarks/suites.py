@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from benchmarks import gemm, host, layers, mhc, moe, training
+from benchmarks import deepseek, gemm, host, layers, mhc, moe, training
 from benchmarks.case import Arguments, Case, Suite
 from benchmarks.generate import GPT_OSS, LLAMA, QWEN, QWEN_MOE, Job
 from benchmarks.peers import MHC_PEERS
@@ -118,6 +118,14 @@ SUITES = HEADLINE | {
         training.step,
         [(name, 4, 2, 4096) for name in training.RECIPES],
         "Recipe, layers x batch x length",
+        EAGER_SUSTAINED,
+        peers=("compile",),
+    ),
+    "mhc-training": Suite(
+        "four layers of DeepSeek-V4 and the loss, a training step",
+        deepseek.step,
+        [(4, 4, 1024)],
+        LAYERS,
         EAGER_SUSTAINED,
         peers=("compile",),
     ),

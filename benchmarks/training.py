@@ -96,7 +96,11 @@ def step(setup: Setup, name: str, layers: int, batch: int, length: int) -> Case:
     recipe = RECIPES[name]
     plain, inputs = _model(setup, recipe, layers), _inputs(setup, recipe, batch, length)
     run = partial(_run, inputs=inputs, autocast=recipe.autocast)
-    exact = _run_in_float32(plain, inputs)
+    return case_of(setup, plain, run, _run_in_float32(plain, inputs))
+
+
+def case_of(setup: Setup, plain: Any, run: Callable[[Any], list[Tensor]], exact: list[Tensor]) -> Case:
+    """`run` takes a step of a model, and `exact` is its result in float32."""
     tolerances = [2 * relative_error(*pair) + 2e-3 for pair in zip(run(plain), exact, strict=True)]
 
     def candidate(title: str, call: Callable[[], list[Tensor]]) -> Candidate:
