@@ -99,20 +99,38 @@ def _compiled(run: Callable[[Any], list[Tensor]], plain: Any) -> Callable[[], li
     return call
 
 
+def _accelerated(plain: Any, precision: str | None = None) -> Any:
+    return ww.accelerate(copy.deepcopy(plain), precision)
+
+
 def step(setup: Setup, name: str, layers: int, batch: int, length: int) -> Case:
-    """The loss and each gradient may be off from float32 by twice the plain model's error, plus 0.2%."""
     gc.collect()  # reference cycles would keep the models of the case before on the GPU
     recipe = RECIPES[name]
     plain, inputs = _model(setup, recipe, layers), _inputs(setup, recipe, batch, length)
     run = partial(_run, inputs=inputs, autocast=recipe.autocast)
-    exact = _run_in_float32(plain, inputs)
-    tolerances = [2 * relative_error(*pair) + 2e-3 for pair in zip(run(plain), exact, strict=True)]
+    speed_up, slack = partial(_accelerated, precision=recipe.precision), 20 if recipe.precision else 2
+    return case_of(setup, plain, run, _run_in_float32(plain, inputs), speed_up, slack)
+
+
+def case_of(
+    setup: Setup,
+    plain: Any,
+    run: Callable[[Any], list[Tensor]],
+    exact: list[Tensor],
+    speed_up: Callable[[Any], Any] = _accelerated,
+    slack: float = 2,
+) -> Case:
+    """`run` takes a step of a model, and `exact` is its result in float32.
+
+    Each output may be off from that by `slack` times the plain model's error, plus 0.2%.
+    """
+    tolerances = [slack * relative_error(*pair) + 2e-3 for pair in zip(run(plain), exact, strict=True)]
 
     def candidate(title: str, call: Callable[[], list[Tensor]]) -> Candidate:
         return Candidate(title, lambda _: call(), lambda: exact)
 
     peers = [candidate(PEERS["compile"].title, _compiled(run, plain))] if "compile" in setup.peers else []
-    ours = candidate(OURS, partial(run, ww.accelerate(copy.deepcopy(plain))))
+    ours = candidate(OURS, partial(run, speed_up(plain)))
     return Case(candidate(PYTORCH, partial(run, plain)), ours, peers, tolerance=tolerances)
 
 

@@ -1,5 +1,7 @@
 """What the products should give, in float64."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 
@@ -29,3 +31,11 @@ def assert_close(got, want, roundings=1):
     tolerance = roundings * max(torch.finfo(got.dtype).eps, 1e-5)
     typical = float(want.detach().double().square().mean().sqrt()) if want.numel() else 0
     torch.testing.assert_close(got.double(), want.double(), rtol=tolerance, atol=tolerance * typical)
+
+
+def attend_each(query, key, value, starts, longest, scale):
+    """`attend_packed` on the CPU."""
+    assert longest == starts.diff().max()
+    sequences = (each.transpose(0, 1).split(starts.diff().tolist(), 1) for each in (query, key, value))
+    attend = partial(F.scaled_dot_product_attention, is_causal=True, scale=scale, enable_gqa=True)
+    return torch.cat(list(map(attend, *sequences)), 1).transpose(0, 1)

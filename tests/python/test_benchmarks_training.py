@@ -7,10 +7,12 @@ from types import SimpleNamespace
 import pretend_gpu
 import pytest
 import torch
+from reference import attend_each
+from tiny_models import tiny
 
 import warpwright as ww
 from benchmarks import __main__ as command
-from benchmarks import generate, peers, timing, training
+from benchmarks import curves, generate, peers, timing, training
 from benchmarks.case import OURS, PYTORCH, Setup
 from benchmarks.measure import compare, verdict
 from benchmarks.suites import README, SUITES
@@ -48,6 +50,8 @@ def gpu(host, monkeypatch):
 
 @pytest.mark.parametrize("name", training.RECIPES)
 def test_every_recipe_runs_our_products_and_passes_its_check(name, hopper_or_host, launches, monkeypatch):
+    if hopper_or_host == "cpu":
+        monkeypatch.setattr(ww._compat, "attend_packed", attend_each)
     gpu = timing.Gpu() if hopper_or_host == "cuda" else pretend_gpu.install(monkeypatch, reading_us=10)
     with gpu.stream():
         before = launches()
@@ -57,7 +61,27 @@ def test_every_recipe_runs_our_products_and_passes_its_check(name, hopper_or_hos
     assert launches() > before
     assert [row.get("reason") for row in rows] == [None, None]
     assert all(row["speedup"] > 0 and row["peak_bytes"] > 0 and row["error"] > 0 for row in rows)
-    assert max(case.tolerance) < 0.1
+    assert max(case.tolerance) < (0.8 if name == "FP8" else 0.1)
+
+
+def test_the_loss_passes_its_check(hopper_or_host, launches, monkeypatch):
+    gpu = timing.Gpu() if hopper_or_host == "cuda" else pretend_gpu.install(monkeypatch, reading_us=10)
+    with gpu.stream():
+        before, case = launches(), training.head_and_loss(Setup(gpu.device), 20, 72, 32)
+        rows = compare(gpu, QUICK, case, [case.ours])
+    assert launches() > before
+    assert [row.get("reason") for row in rows] == [None, None]
+
+
+def test_the_curves_start_together_and_fall(host, monkeypatch):
+    monkeypatch.setattr(curves, "BATCH", 1)
+    model = tiny(dtype=torch.float32, num_hidden_layers=1, head_dim=16)
+    with pytest.warns(UserWarning, match="under autocast"):
+        _, _, *rows = curves.table(model, torch.arange(6).repeat(9, 1), 10).splitlines()
+    (first, *starts), (last, *ends) = ([float(cell) for cell in rows[i].split("|")[1:-1]] for i in (0, -1))
+    assert (first, last, len(ends)) == (0, 10, len(curves.RUNS))
+    assert starts == pytest.approx(starts[:1] * len(starts), rel=1e-2)
+    assert max(ends) < min(starts)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +107,7 @@ def test_a_recipe_is_what_its_name_says(name, gradients, dtype, passes, padding)
 
 
 def test_one_wrong_gradient_gets_no_time(gpu, monkeypatch):
-    def spoil(model):
+    def spoil(model, _precision):
         model.lm_head.weight.register_hook(lambda gradient: gradient * 1.05)
         return ww.accelerate(model)
 

@@ -9,8 +9,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import warpwright as ww
-from warpwright._ops import linear_cross_entropy as module
 from warpwright import linear_cross_entropy
+from warpwright._ops import linear_cross_entropy as module
 
 BF16, FP16 = torch.bfloat16, torch.float16
 

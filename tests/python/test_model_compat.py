@@ -1,5 +1,6 @@
 """The private names of modules and of transformers still mean what the adapters take them to."""
 
+import inspect
 import sys
 from unittest import mock
 
@@ -140,3 +141,21 @@ def test_a_capturing_hook_is_idle_unless_its_output_is_asked_for():
         model(ids, **{keyword: True})
     assert seen == [True, False, True]
     assert not _compat.calls_only_forward(layer.self_attn)
+
+
+def test_a_copy_sees_other_globals_beneath_its_decorators():
+    model, seen = tiny().model, []
+    stock = inspect.getmodule(model).create_causal_mask
+    names = {"create_causal_mask": lambda **given: (seen.append(1), stock(**given))[1]}
+    output = _compat.with_globals(type(model).forward, names)(model, tokens(), output_hidden_states=True)
+    model(tokens())
+    assert seen == [1] and output.hidden_states
+
+
+def test_a_copy_on_write_keeps_its_values_and_its_version():
+    tensor = torch.ones(4)
+    clone = _compat.copy_on_write(tensor)
+    tensor.zero_()
+    assert clone.tolist() == [1] * 4
+    assert (_compat.version_of(tensor), _compat.version_of(clone)) == (1, 0)
+    assert _compat.copy_on_write(torch.from_dlpack(clone)).tolist() == [1] * 4

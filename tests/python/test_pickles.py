@@ -41,6 +41,15 @@ def test_accelerated_experts_and_their_router_load_accelerated(hopper_or_host):
     assert relative_error(saved["model"](saved["input"])[0], saved["output"]) < 0.02
 
 
+def test_a_model_keeps_its_precision_and_drops_its_logits(hopper_or_host):
+    saved = load("../pickles-v2/training", hopper_or_host)
+    add_newer_attributes(saved["model"])
+    output = saved["model"](saved["input"], labels=saved["input"])
+    assert "1 layer fused, and trained in FP8" in ww.summary(saved["model"])
+    assert output.logits is None
+    assert output.loss.item() == pytest.approx(saved["loss"], rel=5e-3)
+
+
 @torch.no_grad()
 def test_the_mhc_modules_keep_their_constants(monkeypatch):
     monkeypatch.setattr(ww._core, "mhc_launch", host_launch)

@@ -6,7 +6,6 @@ import io
 import statistics
 from collections import Counter
 from contextlib import nullcontext
-from functools import partial
 
 import peft
 import pytest
@@ -14,7 +13,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 import wrappers
-from reference import relative_error
+from reference import attend_each, relative_error
 from tiny_models import BF16, FAMILIES, LAYERS, tiny, tokens
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
@@ -221,14 +220,6 @@ def test_only_padding_that_nothing_sees_loses_its_mask(
     )
     fast(**batch)
     assert [mask is None for mask in masks] == [is_dropped] * LAYERS
-
-
-def attend_each(query, key, value, starts, longest, scale):
-    """`attend_packed` on the CPU."""
-    assert longest == starts.diff().max()
-    sequences = (each.transpose(0, 1).split(starts.diff().tolist(), 1) for each in (query, key, value))
-    attend = partial(F.scaled_dot_product_attention, is_causal=True, scale=scale, enable_gqa=True)
-    return torch.cat(list(map(attend, *sequences)), 1).transpose(0, 1)
 
 
 @pytest.mark.parametrize(
@@ -456,6 +447,23 @@ def test_fsdp2(make, batch, passes, before, keep_logits):
     fast.gradient_checkpointing_enable()
     assert ("logits" in assert_trains_alike(plain, batch, fast, skip={"logits"})) == keep_logits
     assert forward_passes(passes, fast, batch) == ALL
+
+
+def test_products_expect_collectives_once_several_ranks_train(make, batch, monkeypatch):
+    fast, seen, launch = accelerate(make()), set(), ww._core.linear
+    monkeypatch.setattr(ww._settings, "_DEFAULT", ww._settings.Settings())
+    monkeypatch.setattr(
+        ww._core, "linear", lambda *given: (seen.add(given[6].beside_collectives), launch(*given))[1]
+    )
+    _, alone = step(fast, batch)
+    monkeypatch.setattr(ww._settings, "_rank_count", lambda: 2)
+    with torch.no_grad():
+        fast(**batch)
+    assert seen == {False}
+    seen.clear()
+    _, among_others = step(fast, batch)
+    assert seen == {True}
+    assert all(torch.equal(among_others[name], alone[name]) for name in alone)
 
 
 def test_second_derivatives(make, batch):

@@ -8,7 +8,7 @@ from torch import nn
 from warpwright import _checks
 from warpwright._checkpoints.quantized import Quantized
 from warpwright._generate import hook
-from warpwright._models import classes, experts, forwards  # noqa: F401 (they register the adapters)
+from warpwright._models import classes, experts, forwards, streams  # noqa: F401 (they register the adapters)
 from warpwright._models.coverage import coverage_of
 from warpwright._models.places import children_first
 from warpwright._models.recognise import multiplies

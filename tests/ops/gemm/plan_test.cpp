@@ -71,6 +71,15 @@ TEST_F(GpuPlan, AnySizeTypeAndEpilogueWorksThroughSomeKernel) {
               RefusesWith("row stride 107"));
 }
 
+TEST_F(GpuPlan, BesideCollectivesBlocksQueueAndAreRight) {
+  const PlanOptions options{.backend = Backend::native, .beside_collectives = true};
+  for (const GemmProblem& problem : {GemmProblem{.m = 8200, .n = 8192, .k = 640, .addend = true},
+                                     GemmProblem{.m = 9000, .n = 4096, .k = 256, .experts = 8}}) {
+    EXPECT_THAT(GemmPlan(problem, options).describe(), testing::HasSubstr("persistent4"));
+    expect_right(problem, options);
+  }
+}
+
 TEST_F(GpuPlan, EmptyProductsLaunchNothingAndNoKGivesTheOtherTerms) {
   for (const GemmProblem& empty : {GemmProblem{.m = 0, .n = 8, .k = 8}, GemmProblem{.m = 8, .n = 0, .k = 8},
                                    GemmProblem{.m = 8, .n = 8, .k = 8, .batch = 0}}) {
