@@ -1,4 +1,4 @@
-"""Fine-tunes a pretrained model's first layers with and without `accelerate`, and prints the held-out losses."""
+"""Fine-tunes a model's first layers with and without `accelerate`, and prints the held-out losses."""
 
 import argparse
 import copy

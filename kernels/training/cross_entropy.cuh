@@ -36,6 +36,14 @@ struct LogitRow {
     return capped(ptx::load_element<kType>(logits.data, first + column));
   }
 
+  WW_DEVICE void keep_edge(float logit) const {
+    if (params.copy != nullptr) ptx::store_element<kType>(params.copy, first + edge, logit);
+  }
+
+  WW_DEVICE void keep(int column, const Floats& values) const {
+    if (params.copy != nullptr) store({params.copy, kType}, first + column, values);
+  }
+
   // Calls `work(column, values)` for this thread's vectors, which are zeros unless it `reads`.
   template <class Work>
   WW_DEVICE void for_each_vector(bool reads, Work work) const {
@@ -71,10 +79,12 @@ WW_DEVICE Softmax softmax_of(const LogitRow<kType>& row) {
   Softmax own{kLowest, 0};
   if (row.has_edge) {
     const float logit = row.at(row.edge);
+    row.keep_edge(logit);
     own.greatest = fmaxf(logit, kLowest);
     own.sum = power_of(logit - own.greatest);
   }
-  row.for_each_vector(true, [&](int, const Floats& values) {
+  row.for_each_vector(true, [&](int column, const Floats& values) {
+    row.keep(column, values);
     float greatest = own.greatest;
 #pragma unroll
     for (const float value : values.at) greatest = fmaxf(greatest, value);
@@ -105,6 +115,9 @@ WW_DEVICE void cross_entropy(const LossParams& params) {
       softmax = softmax_of(row);
       if (!in_range) softmax.sum = __uint_as_float(0x7FFFFFFF);
       loss = (softmax.greatest - logit) + logf(softmax.sum);
+    } else if (params.copy != nullptr) {
+      if (row.has_edge) row.keep_edge(0);
+      row.for_each_vector(false, [&](int column, const Floats& zeros) { row.keep(column, zeros); });
     }
     if (threadIdx.x == 0) {
       params.losses[blockIdx.x] = loss;

@@ -42,6 +42,7 @@ WW_DEVICE void normalize(const NormParams& params) {
 #pragma unroll
   for (int j = 0; j < kNormVectors; ++j) {
     if (column_of(j) >= params.width) break;
+    if (params.copy != nullptr) store({params.copy, params.x.type}, first + column_of(j), x[j]);
     const Floats gains = gains_of(params.norm, column_of(j));
     store(params.y, first + column_of(j), each([&](int i) { return x[j].at[i] * inverse * gains.at[i]; }));
   }

@@ -36,7 +36,8 @@ struct NormParams {
   Norm norm;
   int rows, width;
   Array addend, dx;
-  int parts;  // of the gradient: from 1 to rows
+  int parts;   // of the gradient: from 1 to rows
+  void* copy;  // of x, or null
 };
 
 // (sequences, tokens, heads, head size), with each head contiguous.
@@ -98,6 +99,7 @@ struct LossParams {
   void* gradient;      // null, the logits themselves, or apart from them
   const float* upstream;
   i64 upstream_stride;
+  void* copy;  // null, or written with the losses and no cap: the logits, with zeros for an ignored row
 };
 
 // A matrix of e4m3 with a scale for each 128 of a row, or for each 128 x 128. It is absent without values.

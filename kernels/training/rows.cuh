@@ -22,14 +22,10 @@ WW_DEVICE void scale(const ScaleParams& params) {
   }
 }
 
-// A block takes a run of columns of one row of the table. Most rows have no token, or one.
-WW_DEVICE void embedding_gradient(const EmbeddingParams& params) {
+WW_DEVICE Floats sum_of_tokens(const EmbeddingParams& params, i64 first, i64 end, int column) {
   constexpr int kAtOnce = 4;
-  const int column = (blockIdx.y * blockDim.x + threadIdx.x) * kVector;
-  if (column >= params.width) return;
-  const i64 end = blockIdx.x == params.padding ? 0 : params.starts[blockIdx.x + 1];
   Floats sums{};
-  for (i64 first = params.starts[blockIdx.x]; first < end; first += kAtOnce) {
+  for (; first < end; first += kAtOnce) {
     i64 tokens[kAtOnce];
 #pragma unroll
     for (int j = 0; j < kAtOnce; ++j) tokens[j] = params.order[lesser(first + j, end - 1)];
@@ -43,7 +39,16 @@ WW_DEVICE void embedding_gradient(const EmbeddingParams& params) {
       sums = each([&](int i) { return sums.at[i] + terms.at[i]; });
     }
   }
-  store(params.gradient, i64{blockIdx.x} * params.width + column, sums);
+  return sums;
+}
+
+// A block takes a row of the table. Most have no token, or one.
+WW_DEVICE void embedding_gradient(const EmbeddingParams& params) {
+  const i64 first = params.starts[blockIdx.x];
+  const i64 end = blockIdx.x == params.padding ? first : params.starts[blockIdx.x + 1];
+  for (int column = threadIdx.x * kVector; column < params.width; column += blockDim.x * kVector)
+    store(params.gradient, i64{blockIdx.x} * params.width + column,
+          sum_of_tokens(params, first, end, column));
 }
 
 }  // namespace warpwright::training

@@ -45,6 +45,7 @@ Program::Program(nb::handle like, const Settings& settings)
     : options_(plan_options(view(like).device, "auto", settings)) {
   Stream stream = current_stream(options_.device);
   options_.sm_limit = gpu::sm_limit_on(stream, options_.sm_limit);
+  options_.beside_collectives = false;              // none overlaps a decode step
   may_capture_ = gpu::sm_limit_on(stream, 0) == 0;  // a graph would leave the green context
 }
 

@@ -144,16 +144,17 @@ class PassTensors {
   TensorView first_;
 };
 
-void run_norm(nb::handle x, const NormTuple& norm, nb::handle y, nb::handle addend, nb::handle dx,
-              int parts) {
+void run_norm(nb::handle x, const NormTuple& norm, nb::handle y, nb::handle addend, nb::handle dx, int parts,
+              nb::handle copy) {
   const PassTensors tensors(x);
+  require_fit(copy.is_none() || view(copy).dtype == view(x).dtype);
   const int rows = tensors.rows();
   const int width = tensors.width();
   const i64 count = i64{rows} * width;
   require_fit(width > 0 && width % training::kVector == 0 && width <= training::kMostNormWidth && parts > 0);
-  tensors.launch(training::NormParams{tensors.any(x, count), tensors.any(y, count),
-                                      tensors.norm(norm, width, parts), rows, width,
-                                      tensors.any(addend, count), tensors.any(dx, count), parts});
+  tensors.launch(training::NormParams{
+      tensors.any(x, count), tensors.any(y, count), tensors.norm(norm, width, parts), rows, width,
+      tensors.any(addend, count), tensors.any(dx, count), parts, tensors.any(copy, count).data});
 }
 
 void run_rope(nb::handle joined, const std::array<nb::object, 3>& apart,
@@ -200,19 +201,20 @@ void run_gate(nb::handle product, nb::handle y, nb::handle factors, std::string_
 }
 
 void run_loss(nb::handle logits, nb::handle labels, i64 ignored, float cap, nb::handle losses,
-              nb::handle softmaxes, nb::handle gradient, nb::handle upstream) {
+              nb::handle softmaxes, nb::handle gradient, nb::handle upstream, nb::handle copy) {
   const PassTensors tensors(logits);
   const int rows = tensors.rows();
   const auto [from, stride] = tensors.spaced(logits);
   const auto [to, its_stride] = tensors.spaced(gradient.is_none() ? logits : gradient);
-  require_fit(stride == its_stride);
+  require_fit(stride == its_stride && (copy.is_none() || (stride == tensors.width() && cap == 0)));
   require_fit(tensors.width() > 0 && (gradient.is_none() || !upstream.is_none()));
   const bool shared = upstream.is_none() || view(upstream).shape.empty();
   tensors.launch(training::LossParams{
       from, tensors.indices(labels, rows), ignored, rows, tensors.width(), stride, cap,
       tensors.floats(losses, rows),
       reinterpret_cast<training::Softmax*>(tensors.floats(softmaxes, 2 * i64{rows})),
-      gradient.is_none() ? nullptr : to.data, tensors.floats(upstream, shared ? 1 : rows), shared ? 0 : 1});
+      gradient.is_none() ? nullptr : to.data, tensors.floats(upstream, shared ? 1 : rows), shared ? 0 : 1,
+      tensors.alike(copy, i64{rows} * tensors.width()).data});
 }
 
 void run_cast(const std::vector<nb::object>& parts, const CastTuple& plain, const CastTuple& transposed) {
@@ -278,7 +280,7 @@ void run_embedding(nb::handle gradient, nb::handle dy, nb::handle order, nb::han
 void bind_training(nb::module_& module) {
   using namespace nb::literals;
   module.def("training_norm", run_norm, "x"_a, "norm"_a, "y"_a, "addend"_a = nb::none(), "dx"_a = nb::none(),
-             "parts"_a = 1);
+             "parts"_a = 1, "copy"_a = nb::none());
   module.def("training_rope", run_rope, "joined"_a.none(), "apart"_a, "norms"_a, "cos"_a, "sin"_a,
              "joined_gradient"_a.none(), "parts"_a);
   module.def("training_gate", run_gate, "product"_a, "y"_a, "factors"_a.none(), "activation"_a,
@@ -289,7 +291,7 @@ void bind_training(nb::module_& module) {
   module.def("training_scale", run_scale);
   module.def("training_embedding", run_embedding);
   module.def("training_loss", run_loss, "logits"_a, "labels"_a, "ignored"_a, "cap"_a, "losses"_a.none(),
-             "softmaxes"_a, "gradient"_a = nb::none(), "upstream"_a = nb::none());
+             "softmaxes"_a, "gradient"_a = nb::none(), "upstream"_a = nb::none(), "copy"_a = nb::none());
 }
 
 }  // namespace warpwright::python

@@ -395,7 +395,7 @@ def with_sdpa(cls: type, stand_in: Callable[..., Any]) -> dict[str, Any]:
 
 
 def attend_packed(*arguments: Any) -> Any:
-    """Causal attention within sequences, from q, k and v of (tokens, heads, size), starts, longest and scale."""
+    """Causal attention within sequences. Takes q, k and v as (tokens, heads, size), then the rest."""
     *heads, starts, longest, scale = arguments
     flash = torch.ops.aten._flash_attention_forward
     return flash(*heads, starts, starts, longest, longest, 0.0, True, False, scale=scale)[0]
@@ -403,14 +403,6 @@ def attend_packed(*arguments: Any) -> Any:
 
 def version_of(tensor: torch.Tensor) -> int:
     return tensor._version
-
-
-def copy_on_write(tensor: torch.Tensor) -> torch.Tensor:
-    """A clone that shares its memory until either is written to, or handed to our library."""
-    try:
-        return torch._lazy_clone(tensor)
-    except RuntimeError:  # its memory is another library's
-        return tensor.clone()
 
 
 def attention_function(cls: type, config: Any) -> Any:

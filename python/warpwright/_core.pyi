@@ -43,6 +43,7 @@ def training_norm(
     addend: Tensor | None = None,
     dx: Tensor | None = None,
     parts: int = 1,
+    copy: Tensor | None = None,
 ) -> None: ...
 def training_rope(
     joined: Tensor | None,
@@ -87,6 +88,7 @@ def training_loss(
     softmaxes: Tensor,
     gradient: Tensor | None = None,
     upstream: Tensor | None = None,
+    copy: Tensor | None = None,
 ) -> None: ...
 def grouped_outer_products(a: Tensor, b: Tensor, ends: Tensor, settings: Settings, /) -> Tensor | None: ...
 def moe(

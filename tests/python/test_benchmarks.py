@@ -204,7 +204,9 @@ def any_gpu(hopper_or_host, monkeypatch):
     return pretend_gpu.install(monkeypatch, reading_us=10)
 
 
-@pytest.mark.parametrize("name", [name for name in SUITES if name != "training"])  # which has its own file
+@pytest.mark.parametrize(
+    "name", [name for name in SUITES if name not in ("training", "loss", "mhc-training")]
+)  # which have files of their own
 def test_every_suite_passes_its_checks(name, any_gpu, monkeypatch):
     small = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 1}
     monkeypatch.setattr(layers, "LLAMA", layers.LLAMA | small)

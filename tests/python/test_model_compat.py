@@ -152,10 +152,6 @@ def test_a_copy_sees_other_globals_beneath_its_decorators():
     assert seen == [1] and output.hidden_states
 
 
-def test_a_copy_on_write_keeps_its_values_and_its_version():
+def test_a_change_in_place_raises_the_version():
     tensor = torch.ones(4)
-    clone = _compat.copy_on_write(tensor)
-    tensor.zero_()
-    assert clone.tolist() == [1] * 4
-    assert (_compat.version_of(tensor), _compat.version_of(clone)) == (1, 0)
-    assert _compat.copy_on_write(torch.from_dlpack(clone)).tolist() == [1] * 4
+    assert (_compat.version_of(tensor), _compat.version_of(tensor.zero_())) == (0, 1)

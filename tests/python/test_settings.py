@@ -39,7 +39,7 @@ def test_other_threads_do_not_tune(host):
 def test_a_backward_pass_takes_the_settings_of_its_caller(randn):
     seen = []
     x = randn(8, 8, grad=True)
-    x.register_hook(lambda grad: seen.append(ww._settings.current(grad)))
+    x.register_hook(lambda grad: seen.append(ww._settings.current(grad)[:3]))
     loss = (x * 2).sum()
     with ww.tuning(), ww.options(sm_limit=64):
         loss.backward(retain_graph=True)
@@ -73,7 +73,7 @@ def settings_on_autograds_thread():
 
     def descend(depth, _grad=None):
         if depth == 0:
-            seen.append((threading.get_ident(), ww._settings.current(torch.ones(1))))
+            seen.append((threading.get_ident(), ww._settings.current(torch.ones(1))[:3]))
             return
         with torch.enable_grad():
             x = torch.ones((), requires_grad=True)

@@ -37,7 +37,7 @@ def passes(hopper_or_host, monkeypatch):
     counts = Counter()
 
     def counted(name, launch):
-        return lambda *arguments: (counts.update([name]), launch(*arguments))[1]
+        return lambda *given, **named: (counts.update([name]), launch(*given, **named))[1]
 
     for name in ALL:
         monkeypatch.setattr(
@@ -252,12 +252,13 @@ def test_a_hook_may_change_the_mask_of_packed_sequences(make, batch, device):
     assert_trains_alike(plain, batch | {"position_ids": torch.arange(12, device=device)[None] % 5}, fast)
 
 
-def test_the_logits_may_be_changed_before_the_backward_pass(make, batch):
+def test_the_outputs_may_be_changed_before_the_backward_pass(make, batch):
     fast = accelerate(make())
     _, wanted = step(fast, batch)
     fast.zero_grad()
-    output = fast(**batch)
-    output.logits.detach().zero_()
+    output = fast(**batch, output_hidden_states=True)
+    for tensor in (output.logits, *output.hidden_states[:-1]):
+        tensor.detach().zero_()
     output.loss.backward()
     assert all(torch.equal(parameter.grad, wanted[name]) for name, parameter in fast.named_parameters())
 
@@ -447,6 +448,57 @@ def test_fsdp2(make, batch, passes, before, keep_logits):
     fast.gradient_checkpointing_enable()
     assert ("logits" in assert_trains_alike(plain, batch, fast, skip={"logits"})) == keep_logits
     assert forward_passes(passes, fast, batch) == ALL
+
+
+def test_later_options_reach_a_forward_that_is_held(make, batch, passes):
+    model = accelerate(make(), keep_logits=False)
+    held = model.forward  # as Accelerate's mixed precision does
+    accelerate(model)
+    assert held(**batch).logits is not None
+    ww.restore(model)
+    assert forward_passes(passes, held, batch) == {}
+
+
+def test_float32_keeps_its_mask(make, batch):
+    plain = make(dtype=torch.float32)
+    batch["attention_mask"] = (torch.arange(12, device=plain.device) < 7).expand(2, -1)
+    batch["labels"] = batch["labels"].where(batch["attention_mask"], -100)
+    assert torch.equal(accelerate(copy.deepcopy(plain))(**batch).logits, plain(**batch).logits)
+
+
+def test_compiled_autograd_after_an_eager_forward_pass(make, batch):
+    torch.compiler.reset()
+    fast = accelerate(make(num_hidden_layers=1))
+    _, wanted = step(fast, batch)
+    fast.zero_grad()
+    loss = fast(**batch).loss
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    assert max(relative_error(p.grad, wanted[name]) for name, p in fast.named_parameters()) < 0.05
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("options", [{}, {"precision": "fp8", "keep_logits": False}])
+def test_a_graph_replays_a_step_on_new_tokens(make, batch, options):
+    fast, graph, ids = (
+        accelerate(make(intermediate_size=128), **options),
+        torch.cuda.CUDAGraph(),
+        batch["input_ids"],
+    )
+    batch |= {"labels": ids}
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step(fast, batch)
+    torch.cuda.synchronize()
+    fast.zero_grad()
+    with torch.cuda.graph(graph):
+        output = fast(**batch)
+        output.loss.backward()
+    replayed = {name: parameter.grad for name, parameter in fast.named_parameters()}
+    ids.random_(64)
+    graph.replay()
+    loss, wanted = step(fast, batch)
+    assert output.loss.item() == pytest.approx(loss, rel=5e-3)
+    assert max(relative_error(grad, wanted[name]) for name, grad in replayed.items()) < 0.15
 
 
 def test_products_expect_collectives_once_several_ranks_train(make, batch, monkeypatch):

@@ -70,10 +70,12 @@ def test_norm(randn, dtype, result, shape, offset):
 
 
 @pytest.mark.parametrize("trained", [(True, True), (True, False), (False, True)])
-def test_a_norm_adds_the_gradient_of_its_residual(randn, trained):
+@pytest.mark.parametrize("is_private", [False, True])
+def test_a_norm_adds_the_gradient_of_its_residual(randn, trained, is_private):
     def ours(x, weight):
-        y, residual = rms_norm_beside(x, Norm(weight, 1e-3), BF16)
-        assert (residual.data_ptr(), residual.requires_grad) == (x.data_ptr(), x.requires_grad)
+        y, residual = rms_norm_beside(x, Norm(weight, 1e-3), BF16, is_private)
+        assert residual.requires_grad == x.requires_grad
+        assert (residual.data_ptr() == x.data_ptr()) == (is_private or not x.requires_grad)
         return (y, residual) if trained[0] else y
 
     def exact(x, weight):
@@ -177,7 +179,7 @@ def case(request, randn, device):
     if request.param == "norm":
         inputs = randn(4, 16, grad=True), randn(16, grad=True)
         return (
-            lambda x, weight: rms_norm_beside(x, Norm(weight, 1e-3), BF16),
+            lambda x, weight: rms_norm_beside(x, Norm(weight, 1e-3), BF16, False),
             lambda x, weight: (exact_norm(x, weight), x * 1),
             inputs,
         )

@@ -130,6 +130,12 @@ def accepts_stand_in(attention: Any) -> bool:
     return recognise.is_from(attention_function(patch_of(attention).base, attention.config), "transformers.")
 
 
+def _has_stock_code(norm: Any) -> bool:
+    patch = patch_of(norm)
+    is_replaced = patch is not None and type(norm).forward is not patch.adapter
+    return not is_replaced and recognise.is_stock(base_class(norm), "transformers.")
+
+
 def _accepts_views(attention: Any) -> bool:
     """Whether only transformers' code gets q and k. Other code may write to them, or take them for dense."""
     patch = patch_of(attention)
@@ -142,8 +148,8 @@ def _accepts_views(attention: Any) -> bool:
         return True
     q_norm, k_norm = attention.q_norm, attention.k_norm
     return (
-        recognise.is_stock(base_class(q_norm), "transformers.")
-        and (type(k_norm) is type(q_norm) or recognise.is_stock(base_class(k_norm), "transformers."))
+        _has_stock_code(q_norm)
+        and (type(k_norm) is type(q_norm) or _has_stock_code(k_norm))
         and calls_only_forward(q_norm)
         and calls_only_forward(k_norm)
     )

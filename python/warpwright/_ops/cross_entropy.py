@@ -17,11 +17,8 @@ from warpwright._strides import aligned_contiguous
 def cross_entropy(logits: Tensor, labels: Tensor, ignore_index: int) -> Tensor:
     """Each row's loss in float32, for (T, V) logits and (T,) labels of int64."""
     check_labels(labels, logits.shape[1], ignore_index)
-    labels, (losses, softmaxes) = aligned_contiguous(labels), new_losses(logits)
-    _core.training_loss(aligned_contiguous(logits.detach()), labels, ignore_index, 0.0, losses, softmaxes)
-    # A model gives its logits to the caller too, who may change them before the backward pass.
-    attached: Tensor = _apply(_compat.copy_on_write(logits), labels, ignore_index, (losses, softmaxes))
-    return attached
+    losses: Tensor = _apply(logits, aligned_contiguous(labels), ignore_index)[0]
+    return losses
 
 
 def check_labels(labels: Tensor, vocabulary: int, ignore_index: int) -> None:
@@ -38,29 +35,32 @@ def new_losses(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _CrossEntropy(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, logits: Tensor, labels: Tensor, ignore_index: int, found: tuple[Tensor, Tensor]
-    ) -> Tensor:
-        (losses, softmaxes), ctx.ignore_index = found, ignore_index
-        ctx.save_for_backward(logits, labels, softmaxes)
-        return losses
+    """Keeps a copy of the logits, since a model's caller may change them. As an output it has a gradient too."""
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Gradients:
+    def forward(ctx: Any, logits: Tensor, labels: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
+        (losses, softmaxes), copy = new_losses(logits), logits.new_empty(logits.shape)
+        _core.training_loss(
+            aligned_contiguous(logits), labels, ignore_index, 0.0, losses, softmaxes, copy=copy
+        )
+        ctx.ignore_index = ignore_index
+        ctx.save_for_backward(copy, labels, softmaxes)
+        ctx.set_materialize_grads(False)
+        return losses, copy
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, of_copy: Tensor | None) -> Gradients:
         logits, labels, softmaxes = ctx.saved_tensors
+        if grad is None:
+            return of_copy, None, None
         if needs_definition(grad):
             loss = partial(F.cross_entropy, target=labels, ignore_index=ctx.ignore_index, reduction="none")
-            return (
-                *gradients_of(lambda logits: loss(logits.float()), (logits,), (True,), grad),
-                None,
-                None,
-                None,
-            )
-        gradient, upstream = logits.new_empty(logits.shape), aligned_contiguous(grad)
-        logits = aligned_contiguous(logits)
-        _core.training_loss(logits, labels, ctx.ignore_index, 0.0, None, softmaxes, gradient, upstream)
-        return gradient, None, None, None
+            gradient: Any = gradients_of(lambda logits: loss(logits.float()), (logits,), (True,), grad)[0]
+        else:
+            gradient, upstream = logits.new_empty(logits.shape), aligned_contiguous(grad)
+            logits = aligned_contiguous(logits)
+            _core.training_loss(logits, labels, ctx.ignore_index, 0.0, None, softmaxes, gradient, upstream)
+        return gradient if of_copy is None else gradient + of_copy, None, None
 
 
 _apply: Callable[..., Any] = _CrossEntropy.apply

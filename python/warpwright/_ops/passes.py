@@ -63,6 +63,7 @@ def needs_definition(*grads: Tensor | None) -> bool:
         return route(given) is not DIRECT
 
 
+@_compat.never_compiled  # compiled autograd would lose the graph that it makes
 def gradients_of(
     definition: Callable[..., Any], inputs: Sequence[Any], wanted: Sequence[bool], grads: Any
 ) -> Gradients:

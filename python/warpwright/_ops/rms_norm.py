@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from warpwright import _core
+from warpwright._dispatch import needs_gradient
 from warpwright._operator import Gradients
 from warpwright._ops.passes import Norm, gradients_of, needs_definition, packed, parts_for
 from warpwright._strides import aligned_contiguous
@@ -16,30 +17,36 @@ MOST_WIDTH = 8192
 
 def rms_norm(x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
     """In float32, and rounded once to `dtype`. x has elements."""
-    result: Tensor = _apply(x, *norm, dtype, False)[0]
-    return result
+    return rms_norm_beside(x, norm, dtype, False)[0]
 
 
-def rms_norm_beside(x: Tensor, norm: Norm, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The same, and x itself for a residual. The norm's kernel then adds their two gradients."""
-    results: tuple[Tensor, Tensor | None] = _apply(x, *norm, dtype, x.requires_grad)
-    return results[0], x if results[1] is None else results[1]
+def rms_norm_beside(x: Tensor, norm: Norm, dtype: torch.dtype, is_private: bool) -> tuple[Tensor, Tensor]:
+    """The same, and x's values for a residual. The norm's kernel then adds their two gradients.
+
+    As transformers' norms do, it keeps a copy of x, which may then be changed. One that `is_private` never is.
+    """
+    y, kept = _apply(x, *norm, dtype, not is_private and needs_gradient(x, norm.weight))
+    return y, kept if x.requires_grad else x
 
 
 class _RmsNorm(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, eps: float, offset: float, dtype: torch.dtype, forks: bool
-    ) -> tuple[Tensor, Tensor | None]:
+        ctx: Any, x: Tensor, weight: Tensor, eps: float, offset: float, dtype: torch.dtype, copies: bool
+    ) -> tuple[Tensor, Tensor]:
         ctx.constants = eps, offset
-        ctx.save_for_backward(x, weight)
-        y = x.new_empty(x.shape, dtype=dtype)
-        _core.training_norm(aligned_contiguous(x), Norm(weight, eps, offset).arguments(), y)
-        return y, x if forks else None
+        y, copy = x.new_empty(x.shape, dtype=dtype), x.new_empty(x.shape) if copies else None
+        _core.training_norm(aligned_contiguous(x), Norm(weight, eps, offset).arguments(), y, copy=copy)
+        kept = x if copy is None else copy
+        ctx.save_for_backward(kept, weight)
+        ctx.set_materialize_grads(False)
+        return y, kept
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, addend: Tensor | None) -> Gradients:
+    def backward(ctx: Any, grad: Tensor | None, addend: Tensor | None) -> Gradients:
         (x, weight), wanted, others = ctx.saved_tensors, ctx.needs_input_grad[:2], [None] * 4
+        if grad is None:
+            return addend, None, *others
         if needs_definition(grad, addend):
             dx, of_weight = gradients_of(
                 lambda x, weight: Norm(weight, *ctx.constants).definition(x),

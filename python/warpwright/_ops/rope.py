@@ -69,7 +69,7 @@ class _Rope(torch.autograd.Function):
         apart = tuple(joined.new_empty((*joined.shape[:2], count, heads.size)) for count in heads.counts)
         norms = [norm.arguments() for norm in heads.norms(weights)] or [_NO_NORM] * 2
         joined, cos, sin = map(aligned_contiguous, (joined, cos, sin))
-        _core.training_rope(joined, apart, norms, cos, sin, None, apart[0].numel() // heads.size)
+        _core.training_rope(joined, apart, norms, cos, sin, None, apart[1].numel() // heads.size)
         return apart
 
     @staticmethod
@@ -80,7 +80,7 @@ class _Rope(torch.autograd.Function):
                 joined = torch.zeros(ctx.shape, dtype=grads[0].dtype, device=cos.device, requires_grad=True)
             return None, *gradients_of(heads.definition, (joined, cos, sin, *weights), wanted, grads)
 
-        norms, parts = heads.norms(weights), grads[0].numel() // heads.size
+        norms, parts = heads.norms(weights), grads[1].numel() // heads.size
         if any(wanted[3:]):
             parts = parts_for(parts, heads.size)
         partials = [

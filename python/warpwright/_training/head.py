@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from warpwright import _compat
 from warpwright._models import forwards
 from warpwright._models.classes import Forward, StandIn, may_bypass
-from warpwright._models.routing import KERNEL_TYPES, as_in_forward, has_kernels, runner_for
+from warpwright._models.routing import KERNEL_TYPES, as_in_forward, runner_for
 from warpwright._ops.cross_entropy import cross_entropy
 from warpwright._ops.linear_cross_entropy import linear_cross_entropy
 from warpwright._training import recognise
@@ -83,12 +83,12 @@ def _stand_in(model: Any, caps_logits: bool, drops_logits: bool, keywords: dict[
     members: dict[str, Any] = {"loss_function": loss}
     if drops_logits:
         members |= {"lm_head": loss.head, "config": StandIn(model.config, {"final_logit_softcapping": None})}
-    if has_kernels(targets.device):
+    if may_fuse(getattr(model.lm_head, "weight", None)):
         members["model"] = decoder_of(model, targets != loss.ignored)
     return StandIn(model, members)
 
 
-def _wrapped(base: Any, drops_logits: bool) -> Forward:
+def _wrapped(base: Any) -> Forward:
     stock: Callable[..., Any] = base.forward
     _, *names = inspect.signature(stock).parameters
     caps_logits = recognise.caps_logits(_compat.without_decorators(stock))
@@ -96,8 +96,10 @@ def _wrapped(base: Any, drops_logits: bool) -> Forward:
     @functools.wraps(stock)  # Trainer reads the signature
     def forward_with_fused_loss(self: Any, *args: Any, **keywords: Any) -> Any:
         fuses = caps_logits is not None and base.forward is stock and torch.is_grad_enabled()
-        if not fuses or is_dynamo_compiling():
+        # Accelerate holds on to this function, through any later `accelerate` or `restore`.
+        if not fuses or is_dynamo_compiling() or not (wrap := getattr(type(self), "_warpwright_loop", ())):
             return base.forward(self, *args, **keywords)
+        drops_logits = wrap == (dropping_logits,)
         given = dict(zip(names, args, strict=False)) | keywords
         return stock(_stand_in(self, bool(caps_logits), drops_logits, given), *args, **keywords)
 
@@ -105,8 +107,8 @@ def _wrapped(base: Any, drops_logits: bool) -> Forward:
 
 
 def keeping_logits(base: Any) -> Forward:
-    return _wrapped(base, False)
+    return _wrapped(base)
 
 
 def dropping_logits(base: Any) -> Forward:
-    return _wrapped(base, True)
+    return _wrapped(base)

@@ -97,8 +97,6 @@ def _attention(attention: Any, x: Tensor, keywords: dict[str, Any], in_fp8: bool
 
 
 def _mlp_choices(mlp: Any, x: Tensor, norm: Any) -> tuple[Adapters, str] | None:
-    if not may_bypass(mlp, forwards.gated_mlp_forward):
-        return None
     activation = GATES.get(forwards.fusable_activation(mlp.act_fn) or "")
     if activation is None or (adapters := projections.adapters_of(x, mlp.gate_proj, mlp.up_proj)) is None:
         return None
@@ -118,15 +116,17 @@ def _runs_once(block: Any) -> bool:
 
 def _mlp(mlp: Any, x: Tensor, norm: Any, in_fp8: bool) -> tuple[Branch, bool]:
     """And whether it is fused."""
-    choices = as_in_forward(mlp, _mlp_choices(mlp, x, norm))
+    is_bare = may_bypass(mlp, forwards.gated_mlp_forward)
+    choices = _mlp_choices(mlp, x, norm) if is_bare else None
+    choices, is_bare, runs_once = as_in_forward(mlp, (choices, is_bare, not is_bare and _runs_once(mlp)))
 
     def branch(x: Tensor, residual: Tensor | None) -> Any:
         if choices:
             first = projections.read((mlp.gate_proj, mlp.up_proj), choices[0])
             return projections.gated_mlp(x, first, choices[1], mlp.down_proj, residual, in_fp8)
-        if may_bypass(mlp, forwards.gated_mlp_forward):
+        if is_bare:
             return projections.projected(mlp.down_proj, forwards.gated_mlp(mlp, x), residual, in_fp8)
-        before = FUSES_GATE.set(as_in_forward(mlp, _runs_once(mlp)))
+        before = FUSES_GATE.set(runs_once)
         try:
             result = mlp(x)
         finally:
@@ -137,9 +137,11 @@ def _mlp(mlp: Any, x: Tensor, norm: Any, in_fp8: bool) -> tuple[Branch, bool]:
     return branch, choices is not None
 
 
-def _residual_block(x: Tensor, before: Any, branch: Branch, is_fused: bool, after: Any) -> Any:
+def _residual_block(
+    x: Tensor, before: Any, branch: Branch, is_fused: bool, after: Any, is_private: bool
+) -> Any:
     """x + after(branch(before(x))). Only our own products may be given autocast's type ahead."""
-    normed, x = norms.beside_residual(before, x, autocast_type(x) if is_fused else None)
+    normed, x = norms.beside_residual(before, x, autocast_type(x) if is_fused else None, is_private)
     return branch(normed, x) if after is None else x + after(branch(normed, None))
 
 
@@ -166,13 +168,13 @@ def _run_layer(layer: Any, x: Tensor, args: Any, keywords: Any, in_fp8: bool) ->
     names = recognise.GEMMA_NORMS if is_gemma else LLAMA_NORMS
     first, second, third, last = (getattr(layer, name) if name else None for name in names)
     attend, fuses_attention = _attention(layer.self_attn, x, patch.defaults | keywords, in_fp8)
-    x = _residual_block(x, first, attend, fuses_attention, second)
+    x = _residual_block(x, first, attend, fuses_attention, second, is_private=False)
     feed, fuses_mlp = _mlp(layer.mlp, x, third, in_fp8)
     if in_fp8 and not (
         fuses_attention and (fuses_mlp or hasattr(layer.mlp, "experts") or not x.requires_grad)
     ):
         _warn_of_16_bits()
-    return _residual_block(x, third, feed, fuses_mlp, last)
+    return _residual_block(x, third, feed, fuses_mlp, last, is_private=True)
 
 
 _run_uncompiled = _compat.never_compiled(_run_layer)

@@ -13,7 +13,7 @@ from warpwright import _compat
 from warpwright._generate.stock import Declined, require_causal, require_stock, require_stock_attention
 
 _MAKERS = ("create_causal_mask", "create_sliding_window_causal_mask")
-_USUAL_ARGUMENTS = {"config", "inputs_embeds", "attention_mask", "past_key_values", "position_ids"}
+_USUAL_ARGUMENTS = {"config", "inputs_embeds", "position_ids"}
 _MOST_HEAD_SIZE = 256  # of PyTorch's kernel for packed sequences
 
 
@@ -71,7 +71,7 @@ def _unmasked(stock: Callable[..., Any], **given: Any) -> Any:
 
 def _with_packing(stock: Callable[..., Any], **given: Any) -> Any:
     mask = stock(**given)
-    if type(mask) is Tensor and given.keys() == _USUAL_ARGUMENTS and given["past_key_values"] is None:
+    if type(mask) is Tensor and {name for name in given if given[name] is not None} <= _USUAL_ARGUMENTS:
         goes_on = given["position_ids"].expand(len(given["inputs_embeds"]), -1).diff() == 1
         starts = F.pad(~F.pad(goes_on, (1, 0)).flatten(), (0, 1), value=True).nonzero()[:, 0]
         packing = Packing(starts.int(), int(starts.diff().max()), _compat.version_of(mask))
@@ -84,7 +84,7 @@ def makers(model: Any, home: ModuleType, given: dict[str, Any], is_scored: Tenso
 
     With a mask or positions they wait for the GPU, as transformers does.
     """
-    if any(given.get(name) is not None for name in ("past_key_values", "is_causal")):
+    if any(given.get(name) is not None for name in ("past_key_values", "cache", "is_causal")):
         return {}
     if not _is_causal(model, home) or (is_scored.is_cuda and torch.cuda.is_current_stream_capturing()):
         return {}

@@ -75,8 +75,10 @@ def norm_forward(self: Any, *args: Any, **keywords: Any) -> Any:
     return rms_norm(args[0], read(self), _result_type(self, args[0]))
 
 
-def beside_residual(module: Any, x: Tensor, dtype: torch.dtype | None) -> tuple[Any, Tensor]:
+def beside_residual(
+    module: Any, x: Tensor, dtype: torch.dtype | None, is_private: bool
+) -> tuple[Any, Tensor]:
     """`module(x)`, which is cast to any `dtype` if that is free, and x for the residual."""
     if not as_in_forward(module, may_fuse(x) and may_read(module, x.shape[-1], x.device)):
         return module(x), x
-    return rms_norm_beside(x, read(module), dtype or _result_type(module, x))
+    return rms_norm_beside(x, read(module), dtype or _result_type(module, x), is_private)

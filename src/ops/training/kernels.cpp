@@ -140,8 +140,7 @@ void Kernels::launch(const ScaleParams& params, Stream stream) const {
 }
 
 void Kernels::launch(const EmbeddingParams& params, Stream stream) const {
-  const int threads = std::min(threads_for(params.width, 1), kThreads);
-  state_->launch(kEmbeddingGradient, {params.rows, ceil_div(params.width, threads * kVector)}, threads,
+  state_->launch(kEmbeddingGradient, {params.rows, 1}, std::min(threads_for(params.width, 1), kThreads),
                  params, stream);
 }
 

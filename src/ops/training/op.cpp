@@ -24,7 +24,7 @@ ops::Cost Op::cost(const Problem& problem) {
   const std::array for_each_column{2 + (gradient ? 3 : 1) * input,
                                    rope,
                                    gradient ? 10 : 6,
-                                   gradient ? 4 : 2,
+                                   gradient || !problem.extras ? 4 : 2,
                                    input + 2,
                                    gradient ? 5 : 6,
                                    4,

@@ -126,6 +126,7 @@ void compute_reference(const NormParams& params) {
     const Row x = read(params.x, row * width, width);
     if (params.dx.data == nullptr) {
       write(params.y, row * width, norm.normalized(x));
+      if (params.copy != nullptr) write({params.copy, params.x.type}, row * width, x);
     } else {
       const Row dx = norm.gradient(x, read(params.y, row * width, width), row % params.parts);
       write(params.dx, row * width, dx + read(params.addend, row * width, width));
@@ -201,6 +202,9 @@ void compute_reference(const LossParams& params) {
   for (i64 row = 0; row < params.rows; ++row) {
     const i64 label = params.labels[row];
     Row logits = read(params.logits, row * params.stride, params.width);
+    if (params.copy != nullptr)
+      write({params.copy, params.logits.type}, row * params.stride,
+            label == params.ignored ? Row(0.0, params.width) : logits);
     if (cap != 0) logits = Row(cap * std::tanh(logits / cap));
     Softmax softmax{0, 1};
     double loss = 0;

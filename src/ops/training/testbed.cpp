@@ -54,12 +54,13 @@ Testbed::Placed Testbed::add_norm() {
   const int parts = ceil_div(problem.rows, 16);
   return [=, x = input(count, wide, true, 3), weight = input(problem.width, wide),
           y = input_or_output(problem.gradient, "y", count), addend = input(count, wide, problem.gradient),
+          copy = output("the copy", count, wide, !problem.gradient && problem.extras),
           dx = output("dx", count, wide, problem.gradient),
           partials = output("the weight's gradient", std::int64_t{parts} * problem.width, DType::fp32,
                             problem.gradient)](std::byte* block) {
     const Norm norm{weight.in(block), 0.5F, 1, partials.floats_in(block)};
-    return NormParams{x.in(block),   y.in(block),      norm,         problem.rows,
-                      problem.width, addend.in(block), dx.in(block), parts};
+    return NormParams{x.in(block),      y.in(block),  norm,  problem.rows,       problem.width,
+                      addend.in(block), dx.in(block), parts, copy.in(block).data};
   };
 }
 
@@ -138,6 +139,7 @@ Testbed::Placed Testbed::add_loss() {
   const auto deviation = static_cast<float>(std::min(problem.width, 4096));
   return [=, logits = input(count, problem.dtype, true, 3), given = add_values(labels),
           upstream = input(problem.rows, DType::fp32, true, deviation),
+          copy = output("the copy", count, problem.dtype, !problem.gradient && !problem.extras),
           losses = output("the losses", problem.rows, DType::fp32),
           softmaxes = output("the softmaxes", std::int64_t{2} * problem.rows, DType::fp32),
           gradient = output("the gradient", count, problem.dtype, problem.gradient)](std::byte* block) {
@@ -152,7 +154,8 @@ Testbed::Placed Testbed::add_loss() {
                       .softmaxes = softmaxes.array.in<Softmax>(block),
                       .gradient = gradient.in(block).data,
                       .upstream = upstream.floats_in(block),
-                      .upstream_stride = 1};
+                      .upstream_stride = 1,
+                      .copy = copy.in(block).data};
   };
 }
 
