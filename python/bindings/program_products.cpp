@@ -111,7 +111,7 @@ void Program::linear(nb::handle x, const std::vector<WeightFields>& weights, con
     problem.b_dtype = DType::e4m3;
     problem.scaling = parse_scaling(scaling);
   }
-  const bool casts = may_cast && problem.m > kMostUncastRows && !options_.batch_invariant;
+  const bool casts = may_cast && is_worth_a_cast(problem) && !options_.batch_invariant;
   if (casts) {
     problem.out_dtype = std::exchange(problem.dtype, DType::e4m3);
     if (problem.scaling == Scaling::tensor) problem.scaling = Scaling::row;  // no row depends on another

@@ -46,6 +46,10 @@ constexpr bool is_widened(const GemmProblem& problem) {
 }
 // Up to here FP8 weights are widened, which spares the launch that would cast A.
 constexpr std::int64_t kMostUncastRows = 64;
+// In a captured step that launch is cheap. Past 16 rows, widening a large weight loses more time.
+constexpr bool is_worth_a_cast(const GemmProblem& problem) {
+  return problem.m > kMostUncastRows || (problem.m > 16 && problem.n * problem.k >= std::int64_t{1} << 26);
+}
 // The launch is given scales for B.
 constexpr bool has_b_scales(const GemmProblem& problem) { return size_bytes(b_type(problem)) == 1; }
 

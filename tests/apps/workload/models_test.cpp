@@ -56,7 +56,17 @@ TEST(ModelProducts, SayHowAccelerateCallsThem) {
 TEST(ModelProducts, IncludeTheStepOfAMixture) {
   EXPECT_THAT(calls_of(load_workload({"gpt-oss-20b"}, {.tokens = {1}})),
               testing::IsSupersetOf({"attention_out (generate): 1x2880x4096 nt bf16 constant-B bias +C",
-                                     "router (generate): 1x32x2880 nt bf16 constant-B bias"}));
+                                     "router (generate): 1x32x2880 nt bf16 norm constant-B bias"}));
+}
+
+TEST(ModelProducts, OfGenerateCastForALargeFp8WeightFromFewerRows) {
+  const std::string model = R"({"model_type":"llama","hidden_size":4096,"intermediate_size":14336,
+      "num_hidden_layers":1,"num_attention_heads":32,"vocab_size":1024,
+      "quantization_config":{"quant_method":"fp8","weight_block_size":[128,128]}})";
+  EXPECT_THAT(calls_of(read(model, {.tokens = {16, 32}})),
+              testing::AllOf(Contains(HasSubstr("(generate): 16x28672x4096 nt bf16*e4m3")),
+                             Contains(HasSubstr("(generate): 32x28672x4096 nt e4m3")),
+                             Contains(HasSubstr("(generate): 32x4096x4096 nt bf16*e4m3"))));
 }
 
 TEST(ModelProducts, SayHowABlockOfExpertsIsCalled) {

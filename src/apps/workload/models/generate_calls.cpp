@@ -73,9 +73,9 @@ std::vector<AcceleratedCall> generate_calls(const Model& model, const Linear& li
   const auto add = [&](std::int64_t rows, bool after_norm) {
     problem.m = rows;
     calls.push_back({.name = linear.name + " (generate)",
-                     .problem = as_generate_calls(narrow_product(problem, *format, may_cast),
-                                                  after_norm && !narrow.reorders,
-                                                  {.batch_invariant = options.batch_invariant}),
+                     .problem = as_generate_calls(
+                         narrow_product(problem, *format, may_cast && is_worth_a_cast(problem)),
+                         after_norm && !narrow.reorders, {.batch_invariant = options.batch_invariant}),
                      .is_final = linear.narrow.has_value()});
   };
   for (const std::int64_t rows : {tokens, is_head ? tokens : padded_prompt(tokens)}) {

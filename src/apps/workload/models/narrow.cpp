@@ -22,12 +22,12 @@ std::optional<ExpertFormat> served_format(const NarrowWeight& weight, std::int64
   return ExpertFormat{.packing = canonical(packing)};
 }
 
-GemmProblem narrow_product(GemmProblem wide, const ExpertFormat& format, bool may_cast) {
+GemmProblem narrow_product(GemmProblem wide, const ExpertFormat& format, bool casts) {
   wide.packing = format.packing;
   if (!format.fp8) return wide;
   wide.b_dtype = DType::e4m3;
   wide.scaling = format.scaling;
-  if (may_cast && wide.m > kMostUncastRows) {
+  if (casts) {
     wide.out_dtype = std::exchange(wide.dtype, DType::e4m3);
     if (wide.scaling == Scaling::tensor) wide.scaling = Scaling::row;
   }
@@ -62,9 +62,11 @@ std::vector<AcceleratedCall> narrow_calls(const Linear& linear, const NarrowWeig
   for (const std::int64_t width : linear.module_widths(options.tp)) {
     GemmProblem module = wide;
     module.n = width;
-    calls.push_back({.name = linear.name + " (as called)",
-                     .problem = narrow_product(module, *format, weight.casts && !options.batch_invariant),
-                     .is_final = true});
+    calls.push_back(
+        {.name = linear.name + " (as called)",
+         .problem = narrow_product(module, *format,
+                                   weight.casts && !options.batch_invariant && module.m > kMostUncastRows),
+         .is_final = true});
     if (!options.training) continue;
     for (const GemmProblem& slab : slab_gradients(module))
       calls.push_back({.name = linear.name + " dgrad (as called)", .problem = slab, .is_final = true});

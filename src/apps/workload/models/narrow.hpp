@@ -13,8 +13,8 @@ namespace warpwright {
 // Of a weight whose rows are `depth` long. Nothing if the kernels do not read it.
 std::optional<ExpertFormat> served_format(const NarrowWeight& weight, std::int64_t depth);
 
-// `wide` with its weight in that format. Many rows are cast to FP8 too, if they may be.
-GemmProblem narrow_product(GemmProblem wide, const ExpertFormat& format, bool may_cast);
+// `wide` with its weight in that format. With `casts`, the rows beside an FP8 weight are FP8 too.
+GemmProblem narrow_product(GemmProblem wide, const ExpertFormat& format, bool casts);
 
 // The products that add up to the input's gradient, with a slab of the weight widened for each.
 std::vector<GemmProblem> slab_gradients(const GemmProblem& wide);

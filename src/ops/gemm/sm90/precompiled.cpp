@@ -85,6 +85,8 @@ constexpr Tiling streamed(Tiling tiling) {
 // An expert's tokens take the columns, of which it multiplies only those that it needs.
 constexpr Tiling kTrimmed{
     .rows = 128, .cols = 144, .pingpong = true, .swapped = true, .cluster_n = 2, .store = staged};
+constexpr Tiling kFourAbreast{
+    .rows = 64, .cols = 80, .pingpong = true, .cluster_n = 4, .store = direct, .staging = 0};
 constexpr Tiling kWide{.cluster_m = 2};
 constexpr Tiling kWideStreamK{.cluster_m = 2, .stream_k = true, .store = staged};
 
@@ -128,11 +130,12 @@ constexpr Tiling kPromoted[]{
 constexpr Tiling kExact[]{
     pingpong(128, 112, 1, 2), pingpong(128, 112, 2, 1), pingpong(128, 128, 2, 1), pingpong(128, 192, 2, 1)};
 constexpr Tiling kPromotedGated[]{
-    one_wave(64, 96, 2, 1), cooperative(128, 128, 1, 2), cooperative(128, 128, 2, 1), cooperative(128, 192, 2, 1)};
+    paired(short_tile(32, 112)), kFourAbreast, one_wave(64, 96, 2, 1), cooperative(128, 128, 1, 2),
+    cooperative(128, 128, 2, 1), cooperative(128, 192, 2, 1)};
 constexpr Tiling kExperts[]{
     short_tile(16, 64), short_tile(16, 96), short_tile(32, 128), pingpong(64, 128, 1, 1), pingpong(128, 128, 1, 2),
     Tiling{}, Tiling{.cluster_n = 2}};
-constexpr Tiling kChainedExperts[]{short_tile(16, 64), short_tile(16, 128), pingpong(64, 128, 1, 1)};
+constexpr Tiling kChainedExperts[]{short_tile(8, 128), short_tile(16, 64), short_tile(16, 128), pingpong(64, 128, 1, 1)};
 constexpr Tiling kGroupedK[]{pingpong(128, 128, 1, 2), kWide};
 constexpr Tiling kWidened[]{
     widening(64, 8, 4, 4), widening(64, 8, 4, 4, 2), widening(192, 8, 3, 1, 2), widening(192, 8, 3, 1, 4),
