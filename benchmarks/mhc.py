@@ -63,6 +63,12 @@ def make_data(setup: Setup, shape: Shape) -> dict[str, Tensor]:
 def _exact_outputs(operation: str, source: Source, inputs: list[Tensor]) -> tuple[Tensor, ...]:
     if operation == "sinkhorn":
         return (mhc_reference.sinkhorn(inputs[0], sinkhorn_eps=source.sinkhorn_eps),)
+    if operation == "step":
+        # Every source rounds X', which can move the three gradients of alpha by much where they cancel.
+        x = mhc_reference.post_mix(*inputs[:4])
+        x = x + (x.bfloat16() - x).detach()
+        pre, post, logits = mhc_reference.project(x, *inputs[4:])
+        return x, mhc_reference.pre_mix(x, pre), post, mhc_reference.sinkhorn(logits)
     outputs = as_tuple(getattr(mhc_reference, operation)(*inputs))
     if operation == "project" and source.project_runs_sinkhorn:
         return *outputs[:2], mhc_reference.sinkhorn(outputs[2])

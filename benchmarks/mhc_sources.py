@@ -46,7 +46,8 @@ def pytorch() -> Source:
 
 
 def compiled() -> Source:
-    torch._functorch.config.donated_buffer = False  # so that a backward pass can be run again
+    # So that a backward pass can be run again.
+    import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
     return _from_module(
         mhc_reference, lambda f: torch.compile(f, mode="max-autotune-no-cudagraphs", dynamic=False)
     )

@@ -1,5 +1,6 @@
 import argparse
 import json
+import subprocess
 import sys
 
 import pretend_gpu
@@ -22,6 +23,11 @@ def restore_precision():
 def rows_of(source):
     rows = peers.measure_source("peer", source, SHAPE, list(peers.INPUTS), lambda *_: {"p50_us": 2.0}, "cpu")
     return {(row["operation"], row["direction"]): row for row in rows}
+
+
+def test_the_compiled_source_loads_in_a_new_process():
+    code = "from benchmarks import mhc_sources; print(*mhc_sources.compiled().operators)"
+    assert "step" in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
 def test_a_sound_source_is_timed_and_summed():
