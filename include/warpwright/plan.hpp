@@ -28,7 +28,8 @@ struct PlanOptions {
   bool batch_invariant = false;
   std::size_t workspace_limit = std::size_t{32} << 20;
   /// Other kernels may hold SMs. Our products then queue several shorter blocks for each, so that the free
-  /// ones share the work. The bits are the same. It does nothing under `sm_limit`.
+  /// ones share the work, with the same bits. mHC's projections leave 16 SMs free, which changes the order of
+  /// the weight gradient's sums. It does nothing under `sm_limit`.
   bool beside_collectives = false;
 
   bool operator==(const PlanOptions&) const = default;

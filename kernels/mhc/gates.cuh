@@ -4,15 +4,41 @@
 //   z[k] = alpha r h[k] + beta[k]     p = sigmoid(z) + eps     q = multiplier sigmoid(z)     logits = z
 #pragma once
 
+#include "kernels/mhc/exchange.cuh"
 #include "kernels/mhc/sinkhorn.cuh"
-#include "kernels/ptx/global.cuh"
 
 namespace warpwright::mhc {
+
+// Applies pre_mix to every `step`-th run of a token's columns.
+template <GatesConfig kConfig>
+WW_DEVICE void mix_runs(const GatesParams& params, i64 token, const Floats<kConfig.streams>& pre, int first,
+                        int step) {
+  constexpr int n = kConfig.streams;
+  using Run = Packed<kConfig.element, 8>;
+  for (int column = 8 * first; column < params.hidden; column += 8 * step) {
+    Run x[n];
+#pragma unroll
+    for (int i = 0; i < n; ++i) x[i] = Run::at(params.x + (token * n + i) * params.hidden + column);
+    mix_down(x, pre).store(params.u + token * params.hidden + column);
+  }
+}
+
+// Gives a tile the bits of u that the slab kernel would have. By now all the sums are there.
+template <GatesConfig kConfig>
+WW_DEVICE void make_up_for_exchange(const GatesParams& params, i64 first) {
+  constexpr int n = kConfig.streams;
+  const i64 token = first + threadIdx.x / kTokenLanes;
+  Collector<n> collector(params.exchange, params.slabs);
+  float sums[n + 1] = {};
+  collector.add_up(token, collector.read(token), sums);
+  const Floats<n> pre = PreGates<n>(params.alpha, params.beta).from(sums, params.hidden, params.constants);
+  if (token < params.tokens) mix_runs<kConfig>(params, token, pre, threadIdx.x % kTokenLanes, kTokenLanes);
+}
 
 // Block (x, 0) finishes kConfig.tokens tokens. Blocks (x, y > 0) repeat the sums and apply pre_mix to their
 // share of the columns instead, which saves a launch where tokens are few and runs beside Sinkhorn's rounds.
 template <GatesConfig kConfig>
-WW_DEVICE void gates_forward(const GatesParams& params) {
+WW_DEVICE void gates_forward(const GatesParams& params, Place place) {
   constexpr int n = kConfig.streams;
   constexpr int kRows = kConfig.rows;
   constexpr int kTokens = kConfig.tokens;
@@ -26,12 +52,13 @@ WW_DEVICE void gates_forward(const GatesParams& params) {
   __shared__ Floats<n> pre[kTokens];
   __shared__ Floats<n * n> logits[kTokens];
 
-  const i64 first = i64{blockIdx.x} * kTokens;
+  const i64 first = i64{place.x} * kTokens;
   const int in_tile = static_cast<int>(first % kForwardTokens);
   const int count = static_cast<int>(lesser<i64>(kTokens, params.tokens - first));
-  const bool mixing = blockIdx.y > 0;
+  const bool mixing = place.y > 0;
 
   // Fetched before anything waits, so that their latency hides behind that of the partial sums.
+  const bool missed = params.exchange.missed != nullptr && *params.exchange.missed != kUnwritten;
   constexpr int kTurns = ceil_div(kTokens * kRows, kGatesThreads);
   float alpha[kTurns], beta[kTurns];
 #pragma unroll
@@ -99,19 +126,16 @@ WW_DEVICE void gates_forward(const GatesParams& params) {
   }
   __syncthreads();
 
+  if constexpr (kConfig.sinkhorn && n <= 4 && kTokens == kForwardTokens) {
+    if (missed) make_up_for_exchange<kConfig>(params, first);
+  }
   if (mixing) {
-    using Run = Packed<kConfig.element, 8>;
     constexpr int kThreadsPerToken = kGatesThreads / kTokens;
     const int token = threadIdx.x / kThreadsPerToken;
     if (token >= count) return;
-    for (int column = 8 * ((blockIdx.y - 1) * kThreadsPerToken + threadIdx.x % kThreadsPerToken);
-         column < params.hidden; column += 8 * kThreadsPerToken * (gridDim.y - 1)) {
-      Run x[n];
-#pragma unroll
-      for (int i = 0; i < n; ++i)
-        x[i] = Run::at(params.x + ((first + token) * n + i) * params.hidden + column);
-      mix_down(x, pre[token]).store(params.u + (first + token) * params.hidden + column);
-    }
+    mix_runs<kConfig>(params, first + token, pre[token],
+                      (place.y - 1) * kThreadsPerToken + threadIdx.x % kThreadsPerToken,
+                      kThreadsPerToken * (place.height - 1));
   } else if constexpr (kConfig.sinkhorn) {
     if (threadIdx.x >= count) return;
     Floats<n * n> m = logits[threadIdx.x];
@@ -124,12 +148,12 @@ WW_DEVICE void gates_forward(const GatesParams& params) {
 //
 //   dh[k] = alpha r dz[k]     kappa = -(r^2 / K) sum over k of dh[k] h[k]
 template <GatesConfig kConfig>
-WW_DEVICE void gates_backward(const GatesBackwardParams& params) {
+WW_DEVICE void gates_backward(const GatesBackwardParams& params, Place place) {
   constexpr int n = kConfig.streams;
   constexpr int kRows = kConfig.rows;
   constexpr int kGroups = kRows > n ? 3 : 1;
   // Threads past the end repeat the last token, so that the warp stays whole, and then count for nothing.
-  const i64 own = i64{blockIdx.x} * kWarpTokens + threadIdx.x;
+  const i64 own = i64{place.x} * kWarpTokens + threadIdx.x;
   const bool real = own < params.tokens;
   const i64 token = real ? own : params.tokens - 1;
   const float* saved = params.saved + token * (kRows + 1);
@@ -194,7 +218,7 @@ WW_DEVICE void gates_backward(const GatesBackwardParams& params) {
     fold_lanes<4>(sums + base, 2);
     fold_lanes<2>(sums + base, 1);
     const int index = base + threadIdx.x;
-    if (index < kRows + 3) params.sums[i64{blockIdx.x} * (kRows + 3) + index] = sums[base];
+    if (index < kRows + 3) params.sums[i64{place.x} * (kRows + 3) + index] = sums[base];
   }
 }
 

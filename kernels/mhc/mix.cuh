@@ -17,12 +17,12 @@ struct Columns {
   i64 token;
   int first;
 
-  static WW_DEVICE Columns of_thread(const MixParams& params) {
-    const u32 run = blockIdx.x % params.blocks_per_token * blockDim.x + threadIdx.x;
-    return {params, blockIdx.x / params.blocks_per_token, static_cast<int>(run * kCount)};
+  static WW_DEVICE Columns of_thread(const MixParams& params, Place place) {
+    const u32 run = place.x % params.blocks_per_token * blockDim.x + threadIdx.x;
+    return {params, place.x / params.blocks_per_token, static_cast<int>(run * kCount)};
   }
-  static WW_DEVICE Columns first_of_block(const MixParams& params) {
-    return {params, blockIdx.x, static_cast<int>(threadIdx.x * kCount)};
+  static WW_DEVICE Columns first_of_block(const MixParams& params, Place place) {
+    return {params, place.x, static_cast<int>(threadIdx.x * kCount)};
   }
   WW_DEVICE bool exist() const { return first < params.hidden; }
   WW_DEVICE void advance() { first += blockDim.x * kCount; }
@@ -75,9 +75,9 @@ WW_DEVICE float block_sums(float (&values)[kCount]) {
 }
 
 template <MixConfig kConfig>
-WW_DEVICE void pre_mix_forward(const MixParams& params) {
+WW_DEVICE void pre_mix_forward(const MixParams& params, Place place) {
   constexpr int n = kConfig.streams;
-  const auto columns = Columns<kConfig>::of_thread(params);
+  const auto columns = Columns<kConfig>::of_thread(params, place);
   if (!columns.exist()) return;
   typename Columns<kConfig>::Streams x;
   columns.load_streams(params.x, x);
@@ -86,10 +86,10 @@ WW_DEVICE void pre_mix_forward(const MixParams& params) {
 
 // dp[i] = du . X[i], and dX[i] = p[i] du, on top of d_streams if the config says so.
 template <MixConfig kConfig>
-WW_DEVICE void pre_mix_backward(const MixParams& params) {
+WW_DEVICE void pre_mix_backward(const MixParams& params, Place place) {
   constexpr int n = kConfig.streams;
   using Run = typename Columns<kConfig>::Run;
-  auto columns = Columns<kConfig>::first_of_block(params);
+  auto columns = Columns<kConfig>::first_of_block(params, place);
   Floats<n> pre{};
   if constexpr (kConfig.gradient != StreamGradient::skip) pre = Floats<n>::at(params.pre + columns.token * n);
 
@@ -114,10 +114,10 @@ WW_DEVICE void pre_mix_backward(const MixParams& params) {
 }
 
 template <MixConfig kConfig>
-WW_DEVICE void post_mix_forward(const MixParams& params) {
+WW_DEVICE void post_mix_forward(const MixParams& params, Place place) {
   constexpr int n = kConfig.streams;
   using Run = typename Columns<kConfig>::Run;
-  const auto columns = Columns<kConfig>::of_thread(params);
+  const auto columns = Columns<kConfig>::of_thread(params, place);
   if (!columns.exist()) return;
   Run x[n];
   float y[8];
@@ -131,11 +131,11 @@ WW_DEVICE void post_mix_forward(const MixParams& params) {
 
 // Needs at least n (n + 1) threads.
 template <MixConfig kConfig>
-WW_DEVICE void post_mix_backward(const MixParams& params) {
+WW_DEVICE void post_mix_backward(const MixParams& params, Place place) {
   constexpr int n = kConfig.streams;
   constexpr int kCount = n > 4 ? 2 : 8;  // with eight streams the coefficients and sums fill the registers
   using Run = typename Columns<kConfig, kCount>::Run;
-  auto columns = Columns<kConfig, kCount>::first_of_block(params);
+  auto columns = Columns<kConfig, kCount>::first_of_block(params, place);
   const auto mix = PostMix<n>::at(params.post, params.res, columns.token);
 
   float sums[round_up(n * n + n, 4)] = {};
@@ -159,8 +159,8 @@ WW_DEVICE void post_mix_backward(const MixParams& params) {
 }
 
 template <MixConfig kConfig>
-WW_DEVICE void expand_forward(const MixParams& params) {
-  const auto columns = Columns<kConfig>::of_thread(params);
+WW_DEVICE void expand_forward(const MixParams& params, Place place) {
+  const auto columns = Columns<kConfig>::of_thread(params, place);
   if (!columns.exist()) return;
   const auto embedding = columns.load_row(params.y);
 #pragma unroll
@@ -168,8 +168,8 @@ WW_DEVICE void expand_forward(const MixParams& params) {
 }
 
 template <MixConfig kConfig>
-WW_DEVICE void expand_backward(const MixParams& params) {
-  const auto columns = Columns<kConfig>::of_thread(params);
+WW_DEVICE void expand_backward(const MixParams& params, Place place) {
+  const auto columns = Columns<kConfig>::of_thread(params, place);
   if (!columns.exist()) return;
   typename Columns<kConfig>::Streams g;
   columns.load_streams(params.d_streams, g);

@@ -17,6 +17,30 @@ struct Constants {
   int iterations;
 };
 
+// A block's place in a grid of width x height.
+struct Place {
+  u32 x, y, width, height;
+};
+
+// What every kernel is launched with. The real grid may be smaller: see launch.cuh.
+template <class Params>
+struct Launch {
+  Params params;
+  u32 width, height;
+};
+
+// What the blocks of a group tell each other in the forward step (exchange.cuh). It is absent without `sums`.
+
+constexpr u32 kUnwritten = 0xffffffff;
+constexpr int kClearingThreads = 1024;
+
+struct Exchange {
+  float* sums;     // (padded tokens, slabs, n)
+  float* squares;  // (padded tokens, slabs)
+  u32* missed;     // written if some block gave up, and so left a part of u out
+  i64 words;       // of all three, which follow each other: a multiple of 4
+};
+
 // Kernels that stream through whole tokens (mix.cuh).
 
 constexpr int kMostMixThreads = 256;
@@ -78,12 +102,13 @@ struct GatesParams {
   float* matrix;  // the logits or R
   float* saved;   // (tokens, rows + 1): r h, then r
   float* saved_pre;
-  const u16* x;  // blocks with y > 0 mix these streams into u
+  const u16* x;  // mixed into u by blocks with y > 0, or if the exchange missed
   u16* u;
   i64 tokens;
   int hidden;
   int slabs;
   Constants constants;
+  Exchange exchange;
 };
 
 // What the backward slab kernel needs to know about one token, as offsets in floats.
@@ -183,7 +208,8 @@ WW_SHARED int partial_index(int tokens, int token, int row) {
   return row / 8 * 8 * tokens + token / 2 * 16 + row % 8 / 2 * 4 + token % 2 * 2 + row % 2;
 }
 
-// The grid is (slabs, groups). Group g takes the tiles g, g + groups, and so on. Null pointers are absent.
+// The grid is (slabs, groups), or a run of the slabs. Group g takes the tiles g, g + groups, and so on. Null
+// pointers are absent.
 struct SlabInputs {
   const float* weight;
   const float* norm_weight;
@@ -191,6 +217,7 @@ struct SlabInputs {
   int tokens;
   int columns;  // of one stream, as the kernel sees them
   int boxes;    // in a slab
+  int first_slab, slabs;
   u64 load_policy;
 };
 
@@ -207,9 +234,7 @@ struct SlabForwardParams {
   const float* beta;
   u16* u;
   float* partials;  // (tiles, slabs, partial_floats)
-  // (padded tokens, slabs, n) and (padded tokens, slabs). Every byte must be 0xFF at launch.
-  float* shared_h;
-  float* shared_squares;
+  Exchange exchange;
   Constants constants;
 };
 
@@ -244,7 +269,7 @@ struct SumParams {
   SumJob jobs[kMostSumJobs];
 };
 
-// Block (c, part) sums every gridDim.y-th token.
+// Block (c, part) sums one token in every `height`.
 struct TokenSumParams {
   const u16* rows;
   float* out;

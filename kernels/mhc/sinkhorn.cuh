@@ -137,8 +137,8 @@ struct Sinkhorn {
 };
 
 template <int n>
-WW_DEVICE void sinkhorn_forward(const SinkhornParams& params) {
-  const i64 token = i64{blockIdx.x} * kWarpTokens + threadIdx.x;
+WW_DEVICE void sinkhorn_forward(const SinkhornParams& params, Place place) {
+  const i64 token = i64{place.x} * kWarpTokens + threadIdx.x;
   if (token >= params.tokens) return;
   auto m = Floats<n * n>::at(params.logits + token * n * n);
   Sinkhorn<n>::forward(m, params.constants);
@@ -146,8 +146,8 @@ WW_DEVICE void sinkhorn_forward(const SinkhornParams& params) {
 }
 
 template <int n>
-WW_DEVICE void sinkhorn_backward(const SinkhornParams& params) {
-  const i64 token = i64{blockIdx.x} * kWarpTokens + threadIdx.x;
+WW_DEVICE void sinkhorn_backward(const SinkhornParams& params, Place place) {
+  const i64 token = i64{place.x} * kWarpTokens + threadIdx.x;
   if (token >= params.tokens) return;
   auto m = Floats<n * n>::at(params.logits + token * n * n);
   auto gradient = Floats<n * n>::at(params.d_res + token * n * n);

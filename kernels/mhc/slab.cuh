@@ -27,7 +27,8 @@ struct Slab {
   // Broadcast, so that the compiler knows it for uniform.
   int warp = __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / 32), 0);
   int lane = threadIdx.x % 32;
-  int first_column = blockIdx.x * in.boxes * kBoxColumns;
+  u32 index = in.first_slab + blockIdx.x;
+  int first_column = index * in.boxes * kBoxColumns;
   int boxes = lesser(in.boxes, ceil_div(in.columns - first_column, kBoxColumns));
   int tiles = ceil_div<int>(ceil_div(in.tokens, kTileTokens) - blockIdx.y, gridDim.y);
 

@@ -67,6 +67,7 @@ class SlabBackward {
       ptx::fence_proxy_async();
       slab_.mark(Event::rewritten, i);
     }
+    ptx::launch_dependents();
     write_weight_gradient();
   }
 
@@ -74,6 +75,9 @@ class SlabBackward {
     if (slab_.has_box() && ptx::elect_one()) {
 #pragma unroll 1
       for (int i = 0; i < kConfig.stages; ++i) load(i);
+      ptx::wait_for_prior_grids();  // only for the one that writes the records
+#pragma unroll 1
+      for (int i = 0; i < kConfig.stages; ++i) load_records(i);
     }
     // A warp that nobody waits for could fall a whole phase behind.
     if (!kMixes && !slab_.has_box()) return;
@@ -87,6 +91,7 @@ class SlabBackward {
       if (slab_.has_box() && ptx::elect_one()) {
         ptx::tma_store_wait_read<0>();
         load(i + kConfig.stages);
+        load_records(i + kConfig.stages);
       }
     }
   }
@@ -124,18 +129,19 @@ class SlabBackward {
       const u32 to = ptx::shared_address(box(i, slab_.moved_box()) + row * kRowBytes);
       ptx::tma_load(to, &map, slab_.origin(i), barrier, params_.in.load_policy);
     };
-    const bool first = slab_.moved_box() == 0;
-    ptx::mbarrier_arrive_expect(barrier, kBoxBytes + (first ? kRecordBytes : 0));
-    if (first) {
-      const float* records = params_.records + i64{slab_.tile(i)} * kBackwardTokens * kRecordFloats;
-      ptx::bulk_load(ptx::shared_address(record(i, 0)), records, kRecordBytes, barrier);
-    }
+    ptx::mbarrier_arrive_expect(barrier, kBoxBytes + (slab_.moved_box() == 0 ? kRecordBytes : 0));
     fetch(params_.x, 0);
     if constexpr (kAdds) fetch(params_.d_streams, kGivenRow);
     if constexpr (kMixes) {
       fetch(params_.y, kSublayerRow);
       fetch(params_.d_u, kMixedRow);
     }
+  }
+
+  WW_DEVICE void load_records(int i) const {
+    if (i >= slab_.tiles || slab_.moved_box() != 0) return;
+    const float* records = params_.records + i64{slab_.tile(i)} * kBackwardTokens * kRecordFloats;
+    ptx::bulk_load(ptx::shared_address(record(i, 0)), records, kRecordBytes, slab_.barrier(Event::loaded, i));
   }
 
   WW_DEVICE void store(int i) const {
@@ -314,7 +320,7 @@ class SlabBackward {
 #pragma unroll
       for (int k = 0; k < n; ++k) sum[k] += left[k] + right[k];
     }
-    const i64 entry = i64{blockIdx.x} * params_.in.tokens + at;
+    const i64 entry = i64{slab_.index} * params_.in.tokens + at;
     float* gate_gradients = index == n * n ? params_.d_post : params_.d_pre;
     sum.store(index < n * n ? params_.d_res + entry * n * n + index : gate_gradients + entry * n);
   }

@@ -3,13 +3,14 @@
 //   1. Sixteen threads a token turn X into X' in shared memory, from where TMA stores it.
 //   2. Each warp multiplies 32 columns of every stream by the weights in its registers.
 //   3. The warps' sums are added and written out for gates_forward.
-//   4. `lag` tiles later the other blocks' sums have arrived, and X', still on chip, is mixed into u.
+//   4. `lag` tiles later the other blocks' sums have arrived, and X', still on chip, is mixed into u. If they
+//      never do, gates_forward makes up for it.
 //
 // Eight warps mix (1 and 4) while eight others project (2 and 3), so that each kind fills the other's waits.
 // With nothing to mix, four further warps take over step 3 and the copies.
 #pragma once
 
-#include "kernels/mhc/gate_exchange.cuh"
+#include "kernels/mhc/exchange.cuh"
 #include "kernels/mhc/slab.cuh"
 
 namespace warpwright::mhc {
@@ -64,6 +65,7 @@ class SlabForward {
   WW_DEVICE void project_tiles() {
     if constexpr (kMixes) fill_ring();
     if (slab_.computes()) pack_weights();
+    ptx::wait_for_prior_grids();  // only for the one that clears the exchange
     for (int i = 0; i < slab_.tiles; ++i) {
       if constexpr (kMixes) {
         slab_.wait(Event::rewritten, i);
@@ -75,6 +77,7 @@ class SlabForward {
       meet();
       if constexpr (kMixes) serve(i);
     }
+    ptx::launch_dependents();
     // Shared memory must outlive the stores that read it.
     if (kMixes && slab_.has_box() && ptx::elect_one()) ptx::tma_store_wait_read<0>();
   }
@@ -107,16 +110,22 @@ class SlabForward {
     fetch_gates(0);
     for (int i = 1; i < kGatesAhead; ++i) prefetch_gates(i);
     if constexpr (kConfig.mode == SlabMode::step) {
-      const GateCollector<n> collector(params_);
+      const PreGates<n> gates(params_.alpha, params_.beta);
+      Collector<n> collector(params_.exchange, params_.in.slabs);
+      ptx::wait_for_prior_grids();
       for (int i = 0; i < slab_.tiles + kConfig.lag; ++i) {
         if (i < slab_.tiles) {
           post_mix(i);
           slab_.mark(Event::rewritten, i);
         }
-        if (const int behind = i - kConfig.lag; behind >= 0) {
-          pre_mix(behind, collector.collect(mixed_token(behind), [&] { fetch_gates(i + 1); }));
-        } else {
-          fetch_gates(i + 1);
+        const int behind = i - kConfig.lag;
+        const u32 token = mixed_token(greater(behind, 0));
+        const auto words = collector.read(token);
+        fetch_gates(i + 1);  // these reads are slower, and would hold up any behind them
+        if (float sums[n + 1] = {}; behind >= 0 && collector.add_up(token, words, sums)) {
+          pre_mix(behind, gates.from(sums, params_.in.columns, params_.constants));
+        } else if (behind >= 0) {
+          *params_.exchange.missed = 0;
         }
         if (i < slab_.tiles) slab_.mark(Event::released, i);
       }
@@ -304,7 +313,7 @@ class SlabForward {
   }
 
   WW_DEVICE void write_partials(int i) const {
-    float* out = params_.partials + (i64{slab_.tile(i)} * gridDim.x + blockIdx.x) * kPartialFloats;
+    float* out = params_.partials + (i64{slab_.tile(i)} * params_.in.slabs + slab_.index) * kPartialFloats;
 #pragma unroll
     for (int base = 0; base < kPartialFloats; base += 4 * kServiceThreads) {
       const int index = base + threadIdx.x % kServiceThreads * 4;
@@ -316,9 +325,26 @@ class SlabForward {
 #pragma unroll
         for (int k = 0; k < 4; ++k) sum[k] += term[k];
       }
-      if constexpr (kConfig.mode == SlabMode::step)
-        publish_sums<n>(params_, slab_.tile(i), index, kRowTiles * 128, sum);
+      if constexpr (kConfig.mode == SlabMode::step) publish(i, index, sum);
       sum.store(out + index);
+    }
+  }
+
+  // Those that the pre gates need of four partial sums, from `index` on. They must be results of additions.
+  WW_DEVICE void publish(int i, int index, const Floats<4>& sums) const {
+    const auto entry = [&](int token) {
+      return (i64{slab_.tile(i)} * kForwardTokens + token) * params_.in.slabs + slab_.index;
+    };
+    if (index >= kRowTiles * 128) {
+#pragma unroll
+      for (int k = 0; k < 4; ++k)
+        ptx::store_relaxed(params_.exchange.squares + entry(index - kRowTiles * 128 + k), sums[k]);
+    } else if (const int row = index % 16 / 2; index < 128 && row < n) {
+      // Two rows of two tokens: see partial_index.
+#pragma unroll
+      for (int k = 0; k < 2; ++k)
+        ptx::store_relaxed(params_.exchange.sums + entry(index / 16 * 2 + k) * n + row,
+                           {sums[2 * k], sums[2 * k + 1]});
     }
   }
 

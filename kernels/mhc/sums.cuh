@@ -8,9 +8,9 @@
 namespace warpwright::mhc {
 
 // The jobs' blocks follow each other in the grid.
-WW_DEVICE void sum_parts(const SumParams& params) {
+WW_DEVICE void sum_parts(const SumParams& params, Place place) {
   __shared__ float way_sums[kSumsPerThread][kSumThreads];
-  u32 block = blockIdx.x;
+  u32 block = place.x;
   int which = 0;
   while (block >= params.jobs[which].blocks) block -= params.jobs[which++].blocks;
   const SumJob job = params.jobs[which];
@@ -54,22 +54,22 @@ WW_DEVICE void sum_parts(const SumParams& params) {
 
 // Parts of the bias's gradient, from dy.
 template <Element kType>
-WW_DEVICE void sum_tokens(const TokenSumParams& params) {
-  const int column = 8 * (blockIdx.x * blockDim.x + threadIdx.x);
+WW_DEVICE void sum_tokens(const TokenSumParams& params, Place place) {
+  const int column = 8 * (place.x * blockDim.x + threadIdx.x);
   if (column >= params.hidden) return;
   Floats<8> sums{};
 #pragma unroll 8
-  for (i64 token = blockIdx.y; token < params.tokens; token += gridDim.y) {
+  for (i64 token = place.y; token < params.tokens; token += place.height) {
     const auto run = Packed<kType, 8>::at(params.rows + token * params.hidden + column);
 #pragma unroll
     for (int c = 0; c < 8; ++c) sums[c] += run[c];
   }
-  sums.store(params.out + i64{blockIdx.y} * params.hidden + column);
+  sums.store(params.out + i64{place.y} * params.hidden + column);
 }
 
 // d_weight arrives as the gradient of the product of W and the norm weight, and is split between the two.
-WW_DEVICE void split_norm_weight(const NormWeightParams& params) {
-  const i64 column = i64{blockIdx.x} * kSumThreads + threadIdx.x;
+WW_DEVICE void split_norm_weight(const NormWeightParams& params, Place place) {
+  const i64 column = i64{place.x} * kSumThreads + threadIdx.x;
   if (column >= params.width) return;
   const float norm_weight = params.norm_weight[column];
   float sum = 0.0F;

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "gpu/device.hpp"
 #include "ops/mhc/problem.hpp"
 #include "plan_cache.hpp"
 #include "tensor.hpp"
@@ -58,15 +59,17 @@ void launch(std::string_view op, nb::handle like, const std::tuple<std::int64_t,
   const auto [tokens, streams, hidden] = sizes;
   const MhcProblem problem = mhc::canonical(
       {mhc::parse_operator(op), !d_in.empty(), tokens, hidden, streams, first.dtype.value_or(DType::fp32)});
-  const auto plan =
-      cached_plan<MhcPlan, ProblemHash>(problem, plan_options(first.device, "native", settings));
+  Stream stream = current_stream(first.device);
+  PlanOptions options = plan_options(first.device, "native", settings);
+  options.sm_limit = gpu::sm_limit_on(stream, options.sm_limit);
+  const auto plan = cached_plan<MhcPlan, ProblemHash>(problem, options);
   const MhcArguments arguments{pointers<MhcTensors<const void>>(in, problem, first.device),
                                pointers<MhcTensors<void>>(out, problem, first.device),
                                pointers<MhcTensors<const void>>(d_out, problem, first.device),
                                pointers<MhcTensors<void>>(d_in, problem, first.device),
                                std::make_from_tuple<MhcConstants>(constants)};
   const Scratch scratch(like, plan.workspace_bytes());
-  plan.launch(arguments, scratch.workspace(), current_stream(first.device));
+  plan.launch(arguments, scratch.workspace(), stream);
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ CUkernel load(const Device& device, const KernelSource& source) {
 
 // Points into itself, so it stays where it is built.
 struct LaunchConfig {
-  std::array<CUlaunchAttribute, 4> attributes{};
+  std::array<CUlaunchAttribute, 3> attributes{};
   CUlaunchConfig config;
 
   LaunchConfig(const LaunchShape& shape, Stream stream, bool name_cluster)
@@ -74,7 +74,6 @@ struct LaunchConfig {
     if (name_cluster) {
       add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
     }
-    if (shape.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
     if (shape.leaves_room) add(CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT).sharedMemCarveout = 100;
     if (shape.dependent) {
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;

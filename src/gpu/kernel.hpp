@@ -18,8 +18,6 @@ struct LaunchShape {
   int cluster = 1;  // blocks along x
   // May start before the previous kernel ends. The kernel must then call wait_for_prior_grids().
   bool dependent = false;
-  // All blocks run at once, so they may wait for each other. The launch fails if they cannot.
-  bool cooperative = false;
   // Keeps the SM's L1 as shared memory, so that a large block of the next kernel can move in beside it.
   bool leaves_room = false;
 };

@@ -92,6 +92,18 @@ def test_second_derivatives_and_batched_gradients_match_float64(place, op):
         assert_near(got, expected, 3e-2)
 
 
+def test_a_step_expects_collectives_once_several_ranks_train(place, monkeypatch):
+    seen, launch = [], ww._core.mhc_launch
+    monkeypatch.setattr(ww._settings, "_DEFAULT", ww._settings.Settings())
+    monkeypatch.setattr(ww._settings, "_rank_count", lambda: 2)
+    monkeypatch.setattr(
+        ww._core, "mhc_launch", lambda *given: (seen.append(given[-1].beside_collectives), launch(*given))[1]
+    )
+    for _ in range(2):
+        mhc.step(**sample("step", (5,), 16, place))[1].sum().backward()
+    assert seen == [False, True, True, True]
+
+
 def test_the_constants_reach_the_kernels(place):
     constants = {"norm_eps": 0.5, "pre_eps": 0.1, "sinkhorn_eps": 0.02, "post_multiplier": 3, "iterations": 2}
     assert_matches_float64("step", sample("step", (5,), 16, place), **constants)

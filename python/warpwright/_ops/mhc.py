@@ -69,6 +69,8 @@ def _packed(names: Sequence[str], tensors: Sequence[Tensor]) -> dict[str, Tensor
 def _launch(op: str, first: Tensor, streams: int, groups: list[dict[str, Tensor]], constants: Any) -> None:
     sizes = (math.prod(shapes.token_shape(op, first)), streams, first.shape[-1])
     inputs, outputs, upstream, gradients = groups
+    if gradients:
+        _settings.notice_collectives()
     _core.mhc_launch(
         op, first, sizes, inputs, outputs, upstream, gradients, constants, _settings.current(first)
     )

@@ -17,7 +17,7 @@ const Declaration& declaration(Entry entry) {
   constexpr const char* kMix = "<MixConfig{{{0}, {1}, StreamGradient{{{2}}}}}>";
   constexpr const char* kGates = "<GatesConfig{{{0}, {1}, {2}, {3} == 1, {4}}}>";
   constexpr const char* kSlab = "<SlabConfig{{{0}, {1}, {2}, SlabMode{{{3}}}, {4}, {5}}}>";
-  static constexpr std::array<Declaration, 15> kDeclarations{{
+  static constexpr std::array<Declaration, 16> kDeclarations{{
       {"pre_mix_forward", "mix", "MixParams", kMostMixThreads, kMix},
       {"pre_mix_backward", "mix", "MixParams", kMostMixThreads, kMix},
       {"post_mix_forward", "mix", "MixParams", kMostMixThreads, kMix},
@@ -29,10 +29,11 @@ const Declaration& declaration(Entry entry) {
       {"gates_forward", "gates", "GatesParams", kGatesThreads, kGates},
       {"gates_backward", "gates", "GatesBackwardParams", kWarpTokens, kGates},
       {"slab_forward", "slab_forward", "SlabForwardParams", 0, kSlab},
-      {"slab_backward", "slab_backward", "SlabBackwardParams", SlabConfig::backward_threads(), kSlab},
+      {"slab_backward", "slab_backward", "SlabBackwardParams", 0, kSlab},
       {"sum_parts", "sums", "SumParams", kSumThreads, ""},
       {"sum_tokens", "sums", "TokenSumParams", kSumThreads, "<{0}>"},
       {"split_norm_weight", "sums", "NormWeightParams", kSumThreads, ""},
+      {"clear_exchange", "exchange", "Exchange", kClearingThreads, ""},
   }};
   return kDeclarations.at(static_cast<std::size_t>(entry));
 }
@@ -57,22 +58,27 @@ KernelSpec::KernelSpec(Entry entry, const SlabConfig& config)
       streams_(config.streams),
       rest_{config.rows, static_cast<int>(config.mode), config.stages, config.lag} {}
 
-gpu::KernelSource KernelSpec::source() const {
+gpu::KernelSource KernelSpec::source(bool is_limited) const {
   const Declaration& how = declaration(entry_);
   const std::string argument =
       fmt::format(fmt::runtime(how.argument), element_ == Element::bf16 ? "Element::bf16" : "Element::fp16",
                   streams_, rest_[0], rest_[1], rest_[2], rest_[3]);
-  const int threads = how.most_threads > 0
-                          ? how.most_threads
-                          : SlabConfig{.mode = static_cast<SlabMode>(rest_[1])}.forward_threads();
+  const SlabConfig slab{.mode = static_cast<SlabMode>(rest_[1])};
+  const int of_slab = entry_ == Entry::slab_forward ? slab.forward_threads() : SlabConfig::backward_threads();
+  const int threads = how.most_threads > 0 ? how.most_threads : of_slab;
+  const bool is_slab = entry_ == Entry::slab_forward || entry_ == Entry::slab_backward;
+  const std::string body =
+      is_slab ? fmt::format("{}{}(launch.params)", how.function, argument)
+              : fmt::format("run_blocks<{}>(launch, {}{})", is_limited, how.function, argument);
   // Naming one block an SM lets the compiler spend registers on loads in flight instead of saving them.
   return {fmt::format("mhc_{}", how.function),
           fmt::format("#include \"kernels/mhc/{0}.cuh\"\n"
+                      "#include \"kernels/mhc/launch.cuh\"\n"
                       "using namespace warpwright;\n"
                       "using namespace warpwright::mhc;\n"
                       "extern \"C\" __global__ void __launch_bounds__({1}, 1)\n"
-                      "mhc_{2}(const __grid_constant__ {3} params) {{ {2}{4}(params); }}\n",
-                      how.header, threads, how.function, how.params, argument)};
+                      "mhc_{2}(const __grid_constant__ Launch<{3}> launch) {{ {4}; }}\n",
+                      how.header, threads, how.function, how.params, body)};
 }
 
 }  // namespace warpwright::mhc

@@ -26,6 +26,7 @@ enum class Entry : std::uint8_t {
   sum_parts,
   sum_tokens,
   split_norm_weight,
+  clear_exchange,
 };
 
 // An entry and its template argument. Cheap to make and compare, since every launch looks its kernels up by
@@ -39,7 +40,8 @@ class KernelSpec {
   KernelSpec(Entry entry, const GatesConfig& config);
   KernelSpec(Entry entry, const SlabConfig& config);
 
-  [[nodiscard]] gpu::KernelSource source() const;
+  // Under a limit on the SMs, a block stands in for several.
+  [[nodiscard]] gpu::KernelSource source(bool is_limited = false) const;
 
   bool operator==(const KernelSpec&) const = default;
 

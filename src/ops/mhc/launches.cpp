@@ -23,7 +23,7 @@ Constants constants_of(const Call& call) {
 GatesConfig gates_config(const Call& call) {
   // Only the blocks that mix see the streams' type.
   const bool decode = call.config.decode && !call.problem.backward;
-  const bool mixes = decode && call.problem.op != MhcOperator::project;
+  const bool mixes = decode ? call.problem.op != MhcOperator::project : call.config.exchange;
   return {mixes ? element_of(call.problem) : Element::bf16, call.problem.streams, gate_count(call.problem),
           is_step(call.problem.op), decode ? 2 : kForwardTokens};
 }
@@ -46,10 +46,25 @@ struct SlabCall {
 
   [[nodiscard]] SlabInputs inputs() const {
     const auto& in = call.arguments.in;
-    return {floats(in.weight),       floats(in.norm_weight),
-            floats(in.bias),         static_cast<int>(call.problem.tokens),
-            launch.columns,          call.config.boxes,
+    return {floats(in.weight),
+            floats(in.norm_weight),
+            floats(in.bias),
+            static_cast<int>(call.problem.tokens),
+            launch.columns,
+            call.config.boxes,
+            0,
+            launch.slabs,
             load_policy(call.config)};
+  }
+
+  // Absent unless the config has one.
+  [[nodiscard]] Exchange new_exchange() const {
+    if (!call.config.exchange) return {};
+    const i64 entries = i64{launch.tiles} * launch.slabs * kForwardTokens;
+    const i64 sums = entries * call.problem.streams;
+    const i64 words = sums + entries + 4;
+    float* memory = call.queue.scratch(words);
+    return {memory, memory + sums, reinterpret_cast<u32*>(memory + sums + entries), words};
   }
 
   void run(Entry entry, const Queue::Params& params) const {
@@ -58,7 +73,8 @@ struct SlabCall {
         {.blocks = {static_cast<unsigned>(launch.slabs), static_cast<unsigned>(launch.groups), 1},
          .threads = launch.threads,
          .smem_bytes = launch.smem_bytes,
-         .cooperative = call.config.exchange},
+         // It reads all but the exchange and the records at once, so only their kernels may still be running.
+         .dependent = call.config.exchange || call.problem.backward},
         params);
   }
 };
@@ -90,7 +106,7 @@ void launch_sinkhorn(const Call& call) {
 Saved::Saved(const MhcProblem& problem, void* memory)
     : pre(floats(memory)), sums(pre + problem.tokens * problem.streams) {}
 
-const float* launch_slab_forward(const Call& call, const void* x) {
+Partials launch_slab_forward(const Call& call, const void* x) {
   const auto& [in, out, d_out, d_in, constants] = call.arguments;
   const SlabCall slab{call};
   const std::int64_t pieces = std::int64_t{slab.launch.tiles} * slab.launch.slabs;
@@ -105,23 +121,23 @@ const float* launch_slab_forward(const Call& call, const void* x) {
                            .beta = floats(in.beta),
                            .u = halves(out.u),
                            .partials = call.queue.scratch(pieces * slab.launch.kernel.partial_floats()),
+                           .exchange = slab.new_exchange(),
                            .constants = constants_of(call)};
   if (slab.launch.kernel.mixes()) {
     params.y = slab.row(in.y);
     params.x_out = slab.streams(out.x);
   }
   if (call.config.exchange) {
-    const std::int64_t entries = pieces * kForwardTokens;
-    const std::int64_t words = entries * (call.problem.streams + 1);
-    params.shared_h = call.queue.scratch(words);
-    params.shared_squares = params.shared_h + entries * call.problem.streams;
-    call.queue.fill(params.shared_h, 0xFF, words * sizeof(float));
+    call.queue.launch(
+        KernelSpec(Entry::clear_exchange),
+        {.blocks = {static_cast<unsigned>(call.device.sm_count), 1, 1}, .threads = kClearingThreads},
+        params.exchange);
   }
   slab.run(Entry::slab_forward, params);
-  return params.partials;
+  return {params.partials, params.exchange};
 }
 
-void launch_gates_forward(const Call& call, const float* partials, const Saved& saved, const void* mixed) {
+void launch_gates_forward(const Call& call, const Partials& partials, const Saved& saved, const void* mixed) {
   const auto& [in, out, d_out, d_in, constants] = call.arguments;
   const MhcProblem& problem = call.problem;
   const GatesConfig config = gates_config(call);
@@ -132,22 +148,24 @@ void launch_gates_forward(const Call& call, const float* partials, const Saved& 
       mixed == nullptr ? 0
                        : std::min(blocks_for(problem.hidden / 8, kGatesThreads / config.tokens),
                                   blocks_for(std::int64_t{2} * call.device.sm_count, token_blocks));
-  call.queue.launch({Entry::gates_forward, config},
-                    {.blocks = {token_blocks, 1 + mixing_blocks, 1}, .threads = kGatesThreads},
-                    GatesParams{.partials = partials,
-                                .alpha = floats(in.alpha),
-                                .beta = floats(in.beta),
-                                .pre = gives_pre ? floats(out.pre) : nullptr,
-                                .post = floats(out.post),
-                                .matrix = floats(config.sinkhorn ? out.res : out.logits),
-                                .saved = saved.sums,
-                                .saved_pre = saved.pre,
-                                .x = halves(mixed),
-                                .u = halves(out.u),
-                                .tokens = problem.tokens,
-                                .hidden = static_cast<int>(problem.hidden),
-                                .slabs = slab_launch(problem, call.config, call.device).slabs,
-                                .constants = constants_of(call)});
+  call.queue.launch(
+      {Entry::gates_forward, config},
+      {.blocks = {token_blocks, 1 + mixing_blocks, 1}, .threads = kGatesThreads, .dependent = true},
+      GatesParams{.partials = partials.sums,
+                  .alpha = floats(in.alpha),
+                  .beta = floats(in.beta),
+                  .pre = gives_pre ? floats(out.pre) : nullptr,
+                  .post = floats(out.post),
+                  .matrix = floats(config.sinkhorn ? out.res : out.logits),
+                  .saved = saved.sums,
+                  .saved_pre = saved.pre,
+                  .x = halves(call.config.exchange ? out.x : mixed),
+                  .u = halves(out.u),
+                  .tokens = problem.tokens,
+                  .hidden = static_cast<int>(problem.hidden),
+                  .slabs = slab_launch(problem, call.config, call.device).slabs,
+                  .constants = constants_of(call),
+                  .exchange = partials.exchange});
 }
 
 void Sums::add(const float* parts, int part_count, std::int64_t stride, void* out, std::int64_t count) {
@@ -165,7 +183,7 @@ void Sums::add_bias(const Call& call) {
                                   blocks_for(std::int64_t{4} * call.device.sm_count, column_blocks));
   float* partial = call.queue.scratch(parts * problem.hidden);
   call.queue.launch({Entry::sum_tokens, element_of(problem)},
-                    {.blocks = {column_blocks, parts, 1}, .threads = kSumThreads},
+                    {.blocks = {column_blocks, parts, 1}, .threads = kSumThreads, .dependent = true},
                     TokenSumParams{halves(call.arguments.d_in.y), partial, problem.tokens,
                                    static_cast<int>(problem.hidden)});
   add(partial, static_cast<int>(parts), problem.hidden, call.arguments.d_in.bias, problem.hidden);
@@ -175,8 +193,8 @@ void Sums::launch(const Call& call) const {
   unsigned blocks = 0;
   for (const SumJob& job : params_.jobs) blocks += job.blocks;
   if (blocks > 0)
-    call.queue.launch(KernelSpec(Entry::sum_parts), {.blocks = {blocks, 1, 1}, .threads = kSumThreads},
-                      params_);
+    call.queue.launch(KernelSpec(Entry::sum_parts),
+                      {.blocks = {blocks, 1, 1}, .threads = kSumThreads, .dependent = true}, params_);
 }
 
 const float* launch_gates_backward(const Call& call, const float* d_pre, const float* pre, Sums& sums) {
@@ -201,8 +219,8 @@ const float* launch_gates_backward(const Call& call, const float* d_pre, const f
       .tokens = problem.tokens,
       .hidden = static_cast<int>(problem.hidden),
       .constants = constants_of(call)};
-  call.queue.launch({Entry::gates_backward, config}, {.blocks = {blocks, 1, 1}, .threads = kWarpTokens},
-                    params);
+  call.queue.launch({Entry::gates_backward, config},
+                    {.blocks = {blocks, 1, 1}, .threads = kWarpTokens, .dependent = true}, params);
   sums.add(params.sums, static_cast<int>(blocks), stride, d_in.beta, config.rows);
   sums.add(params.sums + config.rows, static_cast<int>(blocks), stride, d_in.alpha,
            elements(problem, Tensor::alpha));
@@ -240,10 +258,11 @@ void launch_norm_weight_backward(const Call& call) {
   const auto& [in, out, d_out, d_in, constants] = call.arguments;
   if (in.norm_weight == nullptr) return;
   const std::int64_t width = elements(call.problem, Tensor::norm_weight);
-  call.queue.launch(KernelSpec(Entry::split_norm_weight),
-                    {.blocks = {blocks_for(width, kSumThreads), 1, 1}, .threads = kSumThreads},
-                    NormWeightParams{floats(in.weight), floats(in.norm_weight), floats(d_in.weight),
-                                     floats(d_in.norm_weight), width, gate_count(call.problem)});
+  call.queue.launch(
+      KernelSpec(Entry::split_norm_weight),
+      {.blocks = {blocks_for(width, kSumThreads), 1, 1}, .threads = kSumThreads, .dependent = true},
+      NormWeightParams{floats(in.weight), floats(in.norm_weight), floats(d_in.weight),
+                       floats(d_in.norm_weight), width, gate_count(call.problem)});
 }
 
 }  // namespace warpwright::mhc

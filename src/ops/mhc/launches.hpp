@@ -19,11 +19,16 @@ struct Saved {
   float* sums;
 };
 
-// Projects `x`, or in a fused step the post_mix of it, and gives the partial sums.
-const float* launch_slab_forward(const Call& call, const void* x);
+struct Partials {
+  const float* sums;
+  Exchange exchange;
+};
+
+// Projects `x`, or in a fused step the post_mix of it.
+Partials launch_slab_forward(const Call& call, const void* x);
 
 // From those to the gates. Given `mixed`, it also applies pre_mix to those streams.
-void launch_gates_forward(const Call& call, const float* partials, const Saved& saved, const void* mixed);
+void launch_gates_forward(const Call& call, const Partials& partials, const Saved& saved, const void* mixed);
 
 // Partial sums that one last launch adds up.
 class Sums {

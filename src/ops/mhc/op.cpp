@@ -1,9 +1,11 @@
 #include "ops/mhc/op.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/files.hpp"
 #include "base/types.hpp"
+#include "ops/checks.hpp"
 #include "ops/workspace.hpp"
 
 namespace warpwright {
@@ -59,8 +61,11 @@ std::vector<gpu::KernelSource> Op::kernels(const Config& config, const MhcProble
 }  // namespace mhc
 namespace {
 
+constexpr int kCollectiveSms = 16;  // what one usually holds
+
 MhcProblem checked(const MhcProblem& problem, const PlanOptions& options) {
   mhc::validate(problem);
+  ops::require_within("sm_limit", options.sm_limit, 0, std::numeric_limits<int>::max());
   if (options.backend == Backend::cublaslt) {
     throw std::invalid_argument("cuBLASLt has no mHC operators, so they cannot use the cublaslt backend");
   }
@@ -68,12 +73,33 @@ MhcProblem checked(const MhcProblem& problem, const PlanOptions& options) {
   return mhc::canonical(problem);
 }
 
-tune::Choice<mhc::Config> choose(const MhcProblem& problem, const PlanOptions& options) {
-  const gpu::Device& device = gpu::device(options.device);
+// 0 if the plan may use every SM.
+int sm_limit_of(const PlanOptions& options) {
+  const gpu::DeviceScope scope(options.device);
+  const int limit = gpu::sm_limit_on(nullptr, options.sm_limit);
+  return limit < gpu::device(options.device).sm_count ? limit : 0;
+}
+
+// With the SMs that a slab kernel may count on.
+gpu::Device usable_device(const PlanOptions& options, int sm_limit) {
+  gpu::Device device = gpu::device(options.device);
+  const int spared =
+      options.beside_collectives ? std::max(1, device.sm_count - kCollectiveSms) : device.sm_count;
+  device.sm_count = sm_limit > 0 ? sm_limit : spared;
+  return device;
+}
+
+tune::Choice<mhc::Config> choose(const MhcProblem& problem, const PlanOptions& options,
+                                 const gpu::Device& usable, int sm_limit) {
   // A winner may cut a token's sums elsewhere than the winner for another token count does.
   if (options.batch_invariant || problem.tokens == 0)
-    return {.config = mhc::default_config(problem, device, true)};
-  return tune::choose<mhc::Op>(tune::Store(default_store_folder()), problem, device, options.tune);
+    return {.config = mhc::default_config(problem, usable, true)};
+  if (sm_limit == 0) {
+    const auto tuned = tune::choose<mhc::Op>(tune::Store(default_store_folder()), problem,
+                                             gpu::device(options.device), options.tune);
+    if (!mhc::why_unfit(tuned.config, problem, usable)) return tuned;
+  }
+  return {.config = mhc::default_config(problem, usable)};
 }
 
 }  // namespace
@@ -82,11 +108,13 @@ struct MhcPlan::State {
   State(const MhcProblem& given, const PlanOptions& options)
       : problem(checked(given, options)),
         device(options.device),
-        choice(choose(problem, options)),
-        runner(problem, choice.config, gpu::device(device)) {}
+        sm_limit(sm_limit_of(options)),
+        choice(choose(problem, options, usable_device(options, sm_limit), sm_limit)),
+        runner(problem, choice.config, usable_device(options, sm_limit), sm_limit) {}
 
   MhcProblem problem;
   int device;
+  int sm_limit;
   tune::Choice<mhc::Config> choice;
   mhc::Runner runner;
 };

@@ -59,7 +59,7 @@ void projection_forward(const Call& call) {
 
   const bool apart = is_step(problem.op) && !can_fuse(problem);
   if (apart) post_mix_forward(call);
-  const float* partials = launch_slab_forward(call, apart ? out.x : in.x);
+  const Partials partials = launch_slab_forward(call, apart ? out.x : in.x);
 
   const void* streams = is_step(problem.op) ? out.x : in.x;
   const bool owes_u =

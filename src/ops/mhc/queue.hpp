@@ -16,7 +16,7 @@ namespace warpwright::mhc {
 class Queue {
  public:
   using Params = std::variant<MixParams, SinkhornParams, GatesParams, GatesBackwardParams, SlabForwardParams,
-                              SlabBackwardParams, SumParams, TokenSumParams, NormWeightParams>;
+                              SlabBackwardParams, SumParams, TokenSumParams, NormWeightParams, Exchange>;
 
   explicit Queue(void* workspace) : workspace_(reinterpret_cast<std::uintptr_t>(workspace)) {}
   Queue(const Queue&) = delete;
@@ -45,7 +45,7 @@ class Queue {
 struct Call {
   const MhcProblem& problem;
   const Config& config;
-  const gpu::Device& device;
+  const gpu::Device& device;  // with the SMs that the slab kernels may count on
   const MhcArguments& arguments;
   Queue& queue;
 };

@@ -14,7 +14,7 @@ namespace warpwright::mhc {
 struct Needs {
   Needs(const MhcProblem& problem, const Config& config, const gpu::Device& device);
 
-  [[nodiscard]] std::vector<gpu::KernelSource> sources() const;
+  [[nodiscard]] std::vector<gpu::KernelSource> sources(bool is_limited = false) const;
 
   std::vector<KernelSpec> kernels;
   std::size_t workspace_bytes = 0;
@@ -26,7 +26,8 @@ void require_hopper(const gpu::Device& device);
 class Runner {
  public:
   // Loads the kernels, and compiles those that have no cubin. Throws if the config does not fit.
-  Runner(const MhcProblem& problem, const Config& config, gpu::Device device);
+  // With an `sm_limit`, no launch has more blocks than that.
+  Runner(const MhcProblem& problem, const Config& config, gpu::Device device, int sm_limit = 0);
 
   [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -37,6 +38,7 @@ class Runner {
   MhcProblem problem_;
   Config config_;
   gpu::Device device_;
+  int sm_limit_;
   std::vector<std::pair<KernelSpec, gpu::Kernel>> kernels_;
   std::size_t workspace_bytes_ = 0;
 };

@@ -63,6 +63,42 @@ TEST_P(MhcKernel, IsRightWithEveryCandidate) {
   for (const std::int64_t tokens : {37, 5003}) expect_right(tokens, 2888, 4, DType::bf16, {}, true);
 }
 
+TEST_P(MhcKernel, KeepsToALimitOnTheSms) {
+  for (const bool backward : {false, true}) {
+    for (const std::int64_t tokens : {37, 601}) {
+      const MhcProblem problem = canonical({GetParam(), backward, tokens, 1096});
+      Testbed testbed(problem, device(), {.with_optional = true, .rotate = false}, stream());
+      for (const int limit : {2, 11}) {
+        const measure::Call run = testbed.planned({.sm_limit = limit}).prepare();
+        testbed.reset(stream());
+        run(0, stream());
+        EXPECT_EQ(testbed.verify(stream()).value_or(""), "") << describe(problem) << " on " << limit;
+      }
+    }
+  }
+}
+
+class MhcExchange : public test::OnHopper {};
+
+// The slabs are launched three at a time, so that all but the last wait in vain for the others.
+TEST_F(MhcExchange, BlocksThatNeverMeetGiveTheSameBits) {
+  for (const auto& [streams, hidden] : {std::pair(4, 8456), std::pair(2, 1096)}) {
+    const MhcProblem problem{MhcOperator::step, false, 531, hidden, streams};
+    Testbed testbed(problem, device(), {.with_optional = true, .rotate = false}, stream());
+    std::vector<std::vector<std::byte>> results;
+    for (const int limit : {0, 3}) {
+      const Runner runner(problem, default_config(problem, device()), device(), limit);
+      const gpu::Buffer workspace(runner.workspace_bytes());
+      testbed.reset(stream());
+      runner.launch(testbed.arguments(0), workspace.data(), stream());
+      EXPECT_EQ(testbed.verify(stream()).value_or(""), "") << describe(problem) << " on " << limit;
+      std::vector<std::byte>& copy = results.emplace_back(bytes(problem, Tensor::y));
+      gpu::copy_and_wait(copy.data(), testbed.arguments(0).out.u, copy.size(), stream());
+    }
+    EXPECT_TRUE(results[0] == results[1]) << describe(problem);
+  }
+}
+
 TEST_P(MhcKernel, ReachesPastTwoToThe31Elements) {
   if (gpu::free_memory_bytes() < std::size_t{32} << 30) GTEST_SKIP() << "needs 32 GiB of free GPU memory";
   expect_right(75000, 7168, 4, DType::bf16);
