@@ -102,17 +102,6 @@ HEADLINE = {
     "moe": _blocks("a block of experts", moe.forward, BLOCKS),
     "moe-mxfp4": _blocks("a block of experts, MXFP4 against bf16", moe.forward_mxfp4, MXFP4_BLOCKS),
     "moe-training": _blocks("a block of experts, forward and backward", moe.training_step, BLOCKS, (4096,)),
-    "host": Suite(
-        "the host's time for an eager call",
-        host.call,
-        [(form, 1, 4096, 4096) for form in host.FORMS],
-        "Call",
-        HOST,
-    ),
-}
-SUITES = HEADLINE | {
-    "shard": _products("an eighth of the 70B, 1 to 512 tokens", (1, 64, 512), LLAMA_70B_SHARD),
-    "eager": Suite("four layers, eager", layers.forward, [(4, 1, 1), (4, 1, 2048)], LAYERS, EAGER),
     "training": Suite(
         "four layers and the loss, a training step",
         training.step,
@@ -129,6 +118,17 @@ SUITES = HEADLINE | {
         EAGER_SUSTAINED,
         peers=("compile",),
     ),
+    "host": Suite(
+        "the host's time for an eager call",
+        host.call,
+        [(form, 1, 4096, 4096) for form in host.FORMS],
+        "Call",
+        HOST,
+    ),
+}
+SUITES = HEADLINE | {
+    "shard": _products("an eighth of the 70B, 1 to 512 tokens", (1, 64, 512), LLAMA_70B_SHARD),
+    "eager": Suite("four layers, eager", layers.forward, [(4, 1, 1), (4, 1, 2048)], LAYERS, EAGER),
     "mhc-training": Suite(
         "four layers of DeepSeek-V4 and the loss, a training step",
         deepseek.step,

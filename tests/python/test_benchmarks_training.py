@@ -132,7 +132,7 @@ def test_the_suite_runs_by_name_with_memory_and_its_peer(gpu, monkeypatch, tmp_p
         compiled.append(model)
         return model
 
-    assert "training" not in README
+    assert "training" in README
     compiled = []
     pretend_gpu.announce(monkeypatch)
     monkeypatch.setattr(command, "Gpu", lambda: gpu)

@@ -35,7 +35,7 @@ def new_losses(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Keeps a copy of the logits, since a model's caller may change them. As an output it has a gradient too."""
+    """Keeps a copy of the logits, which a model's caller may change. As an output it has a gradient too."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:

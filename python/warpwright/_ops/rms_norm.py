@@ -23,7 +23,7 @@ def rms_norm(x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
 def rms_norm_beside(x: Tensor, norm: Norm, dtype: torch.dtype, is_private: bool) -> tuple[Tensor, Tensor]:
     """The same, and x's values for a residual. The norm's kernel then adds their two gradients.
 
-    As transformers' norms do, it keeps a copy of x, which may then be changed. One that `is_private` never is.
+    As transformers' norms do, it keeps a copy of x, which may then be changed, unless x `is_private`.
     """
     y, kept = _apply(x, *norm, dtype, not is_private and needs_gradient(x, norm.weight))
     return y, kept if x.requires_grad else x
