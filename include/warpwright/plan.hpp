@@ -22,14 +22,14 @@ struct PlanOptions {
   /// graph.
   bool tune = false;
   /// Occupy at most this many SMs, to leave room for communication. 0: all. To cuBLASLt it is a hint.
-  /// A product that is planned while a green context is current keeps to that context's SMs.
+  /// A product or mHC operator that is planned while a green context is current keeps to that context's SMs.
   int sm_limit = 0;
   /// Makes a row's bits independent of the other rows and of their number. Implies our kernels.
   bool batch_invariant = false;
   std::size_t workspace_limit = std::size_t{32} << 20;
   /// Other kernels may hold SMs. Our products then queue several shorter blocks for each, so that the free
   /// ones share the work, with the same bits. mHC's projections leave 16 SMs free, which changes the order of
-  /// the weight gradient's sums. It does nothing under `sm_limit`.
+  /// the sums in its parameters' gradients. It does nothing under `sm_limit`.
   bool beside_collectives = false;
 
   bool operator==(const PlanOptions&) const = default;

@@ -1,9 +1,12 @@
-"""Products on a part of the GPU's SMs."""
+"""Kernels on a part of the GPU's SMs."""
 
 import contextlib
+import json
+import math
 
 import pytest
 import torch
+from mhc_reference import sample
 
 import warpwright as ww
 
@@ -37,3 +40,29 @@ def test_a_product_keeps_its_place_among_pytorchs_kernels(green, enter, backend,
             got = ww.linear(late.copy_(x), weight, backend=backend).float()
             torch.cuda.current_stream().synchronize()
         torch.testing.assert_close(got, want, rtol=0.01, atol=0.05)
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    "enter",
+    [made_current, lambda green: torch.cuda.stream(green.Stream()), lambda _: ww.options(sm_limit=24)],
+)
+def test_an_mhc_step_launches_no_more_blocks_than_it_has_sms(green, enter, tmp_path):
+    def step():
+        inputs = {name: tensor.detach().requires_grad_() for name, tensor in tensors.items()}
+        outputs = ww.mhc.step(**inputs)
+        results = [*outputs, *torch.autograd.grad(outputs, list(inputs.values()), outputs)]
+        torch.cuda.current_stream().synchronize()
+        return results
+
+    tensors = sample("step", (1000,), 2048, "cuda")
+    want = step()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile, enter(green):
+        got = step()
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    grids = [math.prod(event["args"]["grid"]) for event in events if event["name"].startswith("mhc_")]
+    assert max(grids) == 24
+    for result, expected in zip(got, want, strict=True):
+        assert (result - expected).norm() <= 1e-3 * expected.norm()

@@ -92,6 +92,7 @@ std::optional<std::string> why_unfit(const Config& config, const MhcProblem& pro
                        launch.smem_bytes, device.smem_bytes);
   }
   if (config.exchange && !may_exchange(problem)) return "only a fused forward step exchanges sums";
+  if (config.exchange && config.decode) return "a step that exchanges sums has no decode form";
   if (config.exchange && launch.slabs > device.sm_count) {
     return fmt::format("{} slabs cannot wait for each other on {} SMs", launch.slabs, device.sm_count);
   }

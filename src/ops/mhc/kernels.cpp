@@ -29,7 +29,7 @@ const Declaration& declaration(Entry entry) {
       {"gates_forward", "gates", "GatesParams", kGatesThreads, kGates},
       {"gates_backward", "gates", "GatesBackwardParams", kWarpTokens, kGates},
       {"slab_forward", "slab_forward", "SlabForwardParams", 0, kSlab},
-      {"slab_backward", "slab_backward", "SlabBackwardParams", 0, kSlab},
+      {"slab_backward", "slab_backward", "SlabBackwardParams", SlabConfig::backward_threads(), kSlab},
       {"sum_parts", "sums", "SumParams", kSumThreads, ""},
       {"sum_tokens", "sums", "TokenSumParams", kSumThreads, "<{0}>"},
       {"split_norm_weight", "sums", "NormWeightParams", kSumThreads, ""},
@@ -64,8 +64,7 @@ gpu::KernelSource KernelSpec::source(bool is_limited) const {
       fmt::format(fmt::runtime(how.argument), element_ == Element::bf16 ? "Element::bf16" : "Element::fp16",
                   streams_, rest_[0], rest_[1], rest_[2], rest_[3]);
   const SlabConfig slab{.mode = static_cast<SlabMode>(rest_[1])};
-  const int of_slab = entry_ == Entry::slab_forward ? slab.forward_threads() : SlabConfig::backward_threads();
-  const int threads = how.most_threads > 0 ? how.most_threads : of_slab;
+  const int threads = how.most_threads > 0 ? how.most_threads : slab.forward_threads();
   const bool is_slab = entry_ == Entry::slab_forward || entry_ == Entry::slab_backward;
   const std::string body =
       is_slab ? fmt::format("{}{}(launch.params)", how.function, argument)

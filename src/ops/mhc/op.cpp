@@ -80,26 +80,32 @@ int sm_limit_of(const PlanOptions& options) {
   return limit < gpu::device(options.device).sm_count ? limit : 0;
 }
 
-// With the SMs that a slab kernel may count on.
-gpu::Device usable_device(const PlanOptions& options, int sm_limit) {
+gpu::Device limited_device(const PlanOptions& options, int sm_limit) {
   gpu::Device device = gpu::device(options.device);
-  const int spared =
-      options.beside_collectives ? std::max(1, device.sm_count - kCollectiveSms) : device.sm_count;
-  device.sm_count = sm_limit > 0 ? sm_limit : spared;
+  if (sm_limit > 0) device.sm_count = sm_limit;
   return device;
 }
 
-tune::Choice<mhc::Config> choose(const MhcProblem& problem, const PlanOptions& options,
-                                 const gpu::Device& usable, int sm_limit) {
+tune::Choice<mhc::Config> choose(const MhcProblem& problem, const PlanOptions& options, int sm_limit) {
+  const gpu::Device limited = limited_device(options, sm_limit);
   // A winner may cut a token's sums elsewhere than the winner for another token count does.
   if (options.batch_invariant || problem.tokens == 0)
-    return {.config = mhc::default_config(problem, usable, true)};
-  if (sm_limit == 0) {
-    const auto tuned = tune::choose<mhc::Op>(tune::Store(default_store_folder()), problem,
-                                             gpu::device(options.device), options.tune);
-    if (!mhc::why_unfit(tuned.config, problem, usable)) return tuned;
-  }
-  return {.config = mhc::default_config(problem, usable)};
+    return {.config = mhc::default_config(problem, limited, true)};
+  const auto tuned = tune::choose<mhc::Op>(tune::Store(default_store_folder()), problem,
+                                           gpu::device(options.device), options.tune);
+  if (sm_limit == 0) return tuned;
+  if (tuned.origin != tune::Origin::miss && !mhc::why_unfit(tuned.config, problem, limited)) return tuned;
+  return {.config = mhc::default_config(problem, limited)};
+}
+
+// With the SMs that a slab kernel may count on. Collectives change no config, and so no bit of a forward
+// pass.
+gpu::Device usable_device(const MhcProblem& problem, const mhc::Config& config, const PlanOptions& options,
+                          int sm_limit) {
+  gpu::Device spared = gpu::device(options.device);
+  spared.sm_count = std::max(1, spared.sm_count - kCollectiveSms);
+  const bool spares = options.beside_collectives && sm_limit == 0 && !mhc::why_unfit(config, problem, spared);
+  return spares ? spared : limited_device(options, sm_limit);
 }
 
 }  // namespace
@@ -109,8 +115,8 @@ struct MhcPlan::State {
       : problem(checked(given, options)),
         device(options.device),
         sm_limit(sm_limit_of(options)),
-        choice(choose(problem, options, usable_device(options, sm_limit), sm_limit)),
-        runner(problem, choice.config, usable_device(options, sm_limit), sm_limit) {}
+        choice(choose(problem, options, sm_limit)),
+        runner(problem, choice.config, usable_device(problem, choice.config, options, sm_limit), sm_limit) {}
 
   MhcProblem problem;
   int device;

@@ -63,13 +63,13 @@ TEST_P(MhcKernel, IsRightWithEveryCandidate) {
   for (const std::int64_t tokens : {37, 5003}) expect_right(tokens, 2888, 4, DType::bf16, {}, true);
 }
 
-TEST_P(MhcKernel, KeepsToALimitOnTheSms) {
+TEST_P(MhcKernel, IsRightOnFewerSms) {
   for (const bool backward : {false, true}) {
     for (const std::int64_t tokens : {37, 601}) {
       const MhcProblem problem = canonical({GetParam(), backward, tokens, 1096});
       Testbed testbed(problem, device(), {.with_optional = true, .rotate = false}, stream());
-      for (const int limit : {2, 11}) {
-        const measure::Call run = testbed.planned({.sm_limit = limit}).prepare();
+      for (const int limit : {0, 2, 11}) {
+        const measure::Call run = testbed.planned({.sm_limit = limit, .beside_collectives = true}).prepare();
         testbed.reset(stream());
         run(0, stream());
         EXPECT_EQ(testbed.verify(stream()).value_or(""), "") << describe(problem) << " on " << limit;

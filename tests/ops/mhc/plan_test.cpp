@@ -2,7 +2,10 @@
 #include <rapidcheck.h>
 
 #include <filesystem>
+#include <map>
+#include <ranges>
 
+#include "gpu/cubin_cache.hpp"
 #include "ops/mhc/op.hpp"
 #include "support/errors.hpp"
 #include "support/folders.hpp"
@@ -78,6 +81,22 @@ TEST(MhcConfig, EveryCandidateFitsAndCoversItsProblem) {
       RC_ASSERT(!config.exchange || launch.slabs * launch.groups <= device.sm_count);
     }
   }));
+}
+
+// The build checks only the kernels that ship, which these are not.
+TEST(MhcConfig, KernelsUnderALimitCompileCleanly) {
+  std::map<std::string, gpu::KernelSource> by_text;
+  for (const MhcOperator op : all_operators()) {
+    for (const int streams : {4, 8}) {
+      for (const bool backward : {false, true}) {
+        const MhcProblem problem = canonical({op, backward, 4096, 4096, streams});
+        for (const auto& source : Needs(problem, default_config(problem, kH200), kH200).sources(true))
+          if (source.name.find("slab") == std::string::npos) by_text.emplace(source.text, source);
+      }
+    }
+  }
+  const auto sources = std::views::values(by_text);
+  EXPECT_THAT(gpu::obtain_cubins({sources.begin(), sources.end()}), testing::Each(""));
 }
 
 TEST(MhcConfig, DecodingTakesTwoLaunches) {
