@@ -52,7 +52,8 @@ def test_an_mhc_step_launches_no_more_blocks_than_it_has_sms(green, enter, tmp_p
     def step():
         inputs = {name: tensor.detach().requires_grad_() for name, tensor in tensors.items()}
         outputs = ww.mhc.step(**inputs)
-        results = [*outputs, *torch.autograd.grad(outputs, list(inputs.values()), outputs)]
+        with torch.autograd.set_multithreading_enabled(False):  # a context is current in one thread alone
+            results = [*outputs, *torch.autograd.grad(outputs, list(inputs.values()), outputs)]
         torch.cuda.current_stream().synchronize()
         return results
 
