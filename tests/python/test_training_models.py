@@ -3,102 +3,22 @@
 import copy
 import inspect
 import io
-import statistics
-from collections import Counter
-from contextlib import nullcontext
 
-import peft
 import pytest
 import torch
-import torch.nn.functional as F
+import training_steps
 import transformers
 import wrappers
-from reference import attend_each, relative_error
-from tiny_models import BF16, FAMILIES, LAYERS, tiny, tokens
-from torch import nn
+from reference import relative_error
+from tiny_models import BF16, FAMILIES, LAYERS, tokens
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.utils._python_dispatch import TorchDispatchMode
+from training_steps import ALL, Watching, adapted, assert_trains_alike, forward_passes, step
 
 import warpwright as ww
 from warpwright import accelerate
 
 pytestmark = pytest.mark.filterwarnings("ignore:warpwright")
-ALL = {"norm": 2 * LAYERS + 1, "rope": LAYERS, "gate": LAYERS, "loss": 1}
-
-
-class Watching(TorchDispatchMode):
-    def __torch_dispatch__(self, operator, _types, args=(), kwargs=None):
-        return operator(*args, **kwargs or {})
-
-
-@pytest.fixture
-def passes(hopper_or_host, monkeypatch):
-    """Counts each pass's launches."""
-    counts = Counter()
-
-    def counted(name, launch):
-        return lambda *given, **named: (counts.update([name]), launch(*given, **named))[1]
-
-    for name in ALL:
-        monkeypatch.setattr(
-            ww._core, f"training_{name}", counted(name, getattr(ww._core, f"training_{name}"))
-        )
-    return counts
-
-
-@pytest.fixture
-def make(hopper_or_host):
-    def make(family="llama", **changes):
-        model = tiny(family, hopper_or_host, **{"head_dim": 16, **changes}).train()
-        for name, parameter in model.named_parameters():
-            if "norm" in name:
-                parameter.data += 0.3 * torch.randn_like(parameter)
-        return model
-
-    return make
-
-
-@pytest.fixture
-def batch(hopper_or_host):
-    ids = tokens(hopper_or_host, 12)
-    return {"input_ids": ids, "labels": ids.masked_fill(ids % 5 == 0, -100), "use_cache": False}
-
-
-def step(model, batch, autocast=False):
-    """The loss, and the logits and gradients by name."""
-    model.zero_grad()
-    with torch.autocast(batch["input_ids"].device.type, BF16, enabled=autocast):
-        output = model(**batch)
-    output.loss.backward()
-    grads = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
-    grads = {name: grad.to_local() if hasattr(grad, "to_local") else grad for name, grad in grads.items()}
-    return output.loss.item(), grads | ({} if output.logits is None else {"logits": output.logits.detach()})
-
-
-def assert_trains_alike(plain, batch, fast=None, *, autocast=False, skip=()):
-    fast = fast or accelerate(copy.deepcopy(plain))
-    exact = copy.deepcopy(plain).float()
-    if hasattr(exact, "set_experts_implementation"):
-        exact.set_experts_implementation("eager")
-    (loss, ours), (_, theirs) = step(fast, batch, autocast), step(plain, batch, autocast)
-    exact_loss, wanted = step(exact, batch)
-    assert loss == pytest.approx(exact_loss, rel=3e-3)
-    assert ours.keys() - skip == theirs.keys() - skip
-    ratios = []
-    for name in ours.keys() - skip:
-        assert ours[name].dtype == theirs[name].dtype, name
-        if not (("k_proj" in name or "router" in name) and name.endswith("bias")):  # its terms nearly cancel
-            errors = [relative_error(got[name], wanted[name]) + 2e-3 for got in (ours, theirs)]
-            ratios.append(errors[0] / errors[1])
-            assert ratios[-1] < 3.5, name  # so small a tensor's error is noisy
-    assert statistics.geometric_mean(ratios) < 1.6
-    return ours
-
-
-def forward_passes(passes, model, batch):
-    passes.clear()
-    model(**batch)
-    return dict(passes)
+batch, make, passes = training_steps.batch, training_steps.make, training_steps.passes  # fixtures
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -182,74 +102,6 @@ def test_logits_stay_where_something_needs_them(make, batch, change):
     fast = accelerate(copy.deepcopy(plain), keep_logits=False)
     change(plain), change(fast)
     assert "logits" in assert_trains_alike(plain, batch, fast)
-
-
-@pytest.mark.parametrize(
-    ("mask", "scores_padding", "keywords", "is_dropped"),
-    [
-        ([1] * 7 + [0] * 5, False, {}, True),
-        ([1] * 7 + [0] * 5, False, {"use_cache": True}, True),
-        ([1] * 7 + [0] * 5, True, {}, False),
-        ([1] * 7 + [0] * 5, False, {"position_ids": [[0, 1, 2, 0, 1, 2, 3, 4, 5, 6, 7, 8]]}, True),
-        ([1] * 7 + [0] * 5, False, {"is_causal": False}, False),
-        ([0] * 5 + [1] * 7, False, {}, False),
-        ([1] * 4 + [0] * 4 + [1] * 4, False, {}, False),
-    ],
-)
-def test_only_padding_that_nothing_sees_loses_its_mask(
-    make, batch, monkeypatch, mask, scores_padding, keywords, is_dropped
-):
-    device, plain, masks = batch["input_ids"].device, make(), []
-    mask = torch.tensor([[1] * 12, mask], device=device)
-    batch |= {
-        name: torch.tensor(value, device=device) if type(value) is list else value
-        for name, value in keywords.items()
-    }
-    batch["attention_mask"] = mask
-    batch["labels"] = batch["input_ids"].masked_fill(
-        (mask * mask.roll(1, 1) == 0) & (not scores_padding), -100
-    )
-    fast = accelerate(copy.deepcopy(plain))
-    ours = assert_trains_alike(plain, batch, fast, skip={"logits"})
-    assert relative_error(ours["logits"][mask == 1], plain(**batch).logits[mask == 1]) < 0.03
-    attend = F.scaled_dot_product_attention
-    monkeypatch.setattr(
-        F,
-        "scaled_dot_product_attention",
-        lambda *qkv, **rest: (masks.append(rest["attn_mask"]), attend(*qkv, **rest))[1],
-    )
-    fast(**batch)
-    assert [mask is None for mask in masks] == [is_dropped] * LAYERS
-
-
-@pytest.mark.parametrize(
-    ("family", "changes", "keywords", "unmasked"),
-    [
-        ("qwen3", {}, {}, LAYERS),
-        ("llama", {}, {"position_ids": [[3, 4, 5, 0, 0, 1, 2, 9, 10, 11, 12, 13]]}, LAYERS),
-        ("llama", {}, {"position_ids": [list(range(12))]}, 0),
-        ("llama", {}, {"use_cache": True}, 0),  # transformers then takes them for one sequence
-        ("mistral", {"sliding_window": 3}, {}, 0),
-        ("gemma3", {"sliding_window": 3, "layer_types": ["sliding_attention", "full_attention"]}, {}, 1),
-    ],
-)
-def test_packed_sequences_need_no_mask(make, batch, device, monkeypatch, family, changes, keywords, unmasked):
-    calls, attend = [], attend_each if device == "cpu" else ww._compat.attend_packed
-    monkeypatch.setattr(ww._compat, "attend_packed", lambda *given: (calls.append(1), attend(*given))[1])
-    batch |= {"position_ids": [[0, 1, 2, 3, 4] * 2 + [0, 1], list(range(12))]} | keywords
-    batch["position_ids"] = torch.tensor(batch["position_ids"], device=device)
-    assert_trains_alike(make(family, **changes), batch)
-    assert len(calls) == unmasked
-
-
-def test_a_hook_may_change_the_mask_of_packed_sequences(make, batch, device):
-    plain = make()
-    fast = accelerate(copy.deepcopy(plain))
-    for model in (plain, fast):
-        model.model.layers[0].register_forward_pre_hook(
-            lambda _, __, keywords: keywords["attention_mask"].fill_(True).shape and None, with_kwargs=True
-        )
-    assert_trains_alike(plain, batch | {"position_ids": torch.arange(12, device=device)[None] % 5}, fast)
 
 
 def test_the_outputs_may_be_changed_before_the_backward_pass(make, batch):
@@ -338,76 +190,6 @@ def test_replaced_code_runs(make, batch, passes, monkeypatch, family, name, lost
     assert forward_passes(passes, fast, batch).keys() == ALL.keys() - {lost}
 
 
-def adapted(model, **options):
-    config = peft.LoraConfig(**{"r": 8, "target_modules": "all-linear", "init_lora_weights": False} | options)
-    return peft.get_peft_model(model, config)
-
-
-@pytest.mark.parametrize("before", [False, True])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"target_modules": ["q_proj", "v_proj", "up_proj"], "r": 3, "lora_alpha": 7},
-        {"rank_pattern": {"k_proj": 2}, "use_rslora": True, "lora_alpha": 2, "bias": "all"},
-    ],
-)
-def test_lora(make, batch, passes, monkeypatch, before, options):
-    base = make("qwen2")
-    plain = adapted(copy.deepcopy(base), **options)
-    fast = adapted(accelerate(base), **options) if before else accelerate(adapted(base, **options))
-    fast.load_state_dict(plain.state_dict())
-    assert_trains_alike(plain, batch, fast)
-    called = []
-    monkeypatch.setattr(peft.tuners.lora.Linear, "_check_forward_args", lambda *_, **__: called.append(1))
-    counts = forward_passes(passes, fast, batch)
-    assert (counts["rope"], counts["gate"], called) == (LAYERS, LAYERS, [])
-
-
-@pytest.mark.parametrize("reentrant", [None, False, True])
-def test_lora_s_dropout_draws_the_masks_that_peft_would(make, batch, reentrant):
-    plain, seen = adapted(make(), lora_dropout=0.3).train(), set()
-    if reentrant is not None:
-        plain.gradient_checkpointing_enable({"use_reentrant": reentrant})
-    for module in plain.modules():
-        if type(module) is nn.Dropout:
-            module.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].dtype))
-    results = []
-    for model in (accelerate(copy.deepcopy(plain)), plain):
-        torch.manual_seed(1)
-        results.append(step(model, batch)[1])
-    assert max(relative_error(results[0][name], theirs) for name, theirs in results[1].items()) < 0.15
-    assert seen == {torch.float32}
-
-
-@pytest.mark.parametrize(
-    ("options", "change"),
-    [
-        ({"use_dora": True}, lambda _: None),
-        ({"lora_bias": True}, lambda _: None),
-        ({}, lambda model: model.base_model.disable_adapter_layers()),
-        ({}, lambda model: model.merge_adapter()),
-        (
-            {},
-            lambda model: (
-                model.add_adapter("other", model.peft_config["default"]),
-                model.base_model.set_adapter(["default", "other"]),
-            ),
-        ),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:.*lora_bias")
-def test_other_states_of_peft_run_its_own_code(make, batch, passes, options, change):
-    plain = adapted(make(), **options)
-    fast = accelerate(copy.deepcopy(plain))
-    for model in (plain, fast):
-        torch.manual_seed(1)
-        change(model)
-        model.get_input_embeddings().requires_grad_()
-    assert_trains_alike(plain, batch, fast)
-    assert "rope" not in passes
-
-
 @pytest.mark.parametrize("family", ["llama", "gemma3", "mixtral"])
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing(make, batch, family, reentrant):
@@ -457,13 +239,6 @@ def test_later_options_reach_a_forward_that_is_held(make, batch, passes):
     assert held(**batch).logits is not None
     ww.restore(model)
     assert forward_passes(passes, held, batch) == {}
-
-
-def test_float32_keeps_its_mask(make, batch):
-    plain = make(dtype=torch.float32)
-    batch["attention_mask"] = (torch.arange(12, device=plain.device) < 7).expand(2, -1)
-    batch["labels"] = batch["labels"].where(batch["attention_mask"], -100)
-    assert torch.equal(accelerate(copy.deepcopy(plain))(**batch).logits, plain(**batch).logits)
 
 
 def test_compiled_autograd_after_an_eager_forward_pass(make, batch):
@@ -595,90 +370,6 @@ def test_trainer_with_accumulation_and_clipping(make, passes, device, tmp_path, 
     assert passes["loss"] >= 12 and passes["rope"] == 2 * 12 * LAYERS
 
 
-@pytest.mark.parametrize(
-    ("family", "change"),
-    [
-        ("llama", None),
-        ("gemma3", None),
-        ("qwen2", "autocast"),
-        ("qwen3_moe", None),
-        ("qwen3", "lora"),
-        ("llama", "checkpointed"),
-        ("gemma3", "wide"),
-        ("llama", "sharded"),
-        ("llama", "offloaded"),
-        ("llama", "compiled"),
-    ],
-)
-def test_fp8(make, batch, monkeypatch, family, change):
-    sizes = (
-        {"intermediate_size": 128} if change in ("wide", "checkpointed", "offloaded") else {}
-    )  # gates are cast
-    plain = make(
-        family, initializer_range=0.03, dtype=torch.float32 if change == "autocast" else BF16, **sizes
-    )
-    plain = adapted(plain, lora_alpha=1) if change == "lora" else plain
-    fast, products, scaled = accelerate(copy.deepcopy(plain), "fp8"), [], ww._core.scaled_linear
-    monkeypatch.setattr(ww._core, "scaled_linear", lambda *given: (products.append(1), scaled(*given))[1])
-    if change == "checkpointed":
-        fast.gradient_checkpointing_enable()
-    if change == "sharded":
-        wrappers.shard_blocks(fast)
-    if change == "compiled":
-        torch.compiler.reset()
-        fast.compile(backend="eager")
-    packing = torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().contiguous(), lambda x: x)
-    with packing if change == "offloaded" else nullcontext():
-        loss, ours = step(fast, batch, change == "autocast")
-    exact_loss, wanted = step(plain.float(), batch)
-    assert loss == pytest.approx(exact_loss, rel=3e-3)
-    assert ours.keys() == wanted.keys()
-    errors = [relative_error(ours[name], wanted[name]) for name in wanted if not name.endswith("k_proj.bias")]
-    assert 0.02 < statistics.median(errors) < 0.15 and max(errors) < 0.35
-    # A product and its input's gradient for each group of weights, and a gradient for each weight.
-    each_layer = {"lora": 8, "checkpointed": 18}.get(change, 8 if "moe" in family else 15)
-    assert len(products) == LAYERS * each_layer - (change == "lora")
-    assert "and trained in FP8" in ww.summary(fast)
-
-
-def test_fp8_is_for_training_alone_and_refuses_what_it_cannot_serve(make, batch):
-    usual = accelerate(make())
-    fast = accelerate(copy.deepcopy(usual), "fp8")
-    with torch.no_grad():
-        assert torch.equal(fast(**batch).logits, usual(**batch).logits)
-    assert torch.equal(fast.eval()(**batch).logits, usual.eval()(**batch).logits)
-    with pytest.raises(ValueError, match="unknown precision 'fp4'; use fp8"):
-        accelerate(fast, "fp4")
-    assert "in FP8" in ww.summary(fast)
-    with pytest.raises(
-        ValueError, match="needs unquantised decoder layers of a known family, and Linear has none"
-    ):
-        accelerate(nn.Linear(8, 8), "fp8")
-
-
-def test_fp8_warns_of_products_that_stay_in_16_bits(make, batch):
-    fast = accelerate(make(), "fp8")
-    with (
-        Watching(),
-        pytest.warns(UserWarning, match="leaves some products of a layer in 16"),
-    ):
-        fast(**batch)
-    fast.model.layers[1].mlp.register_forward_hook(lambda *_: None)
-    with pytest.warns(UserWarning, match="leaves some products of a layer in 16"):
-        fast(**batch)
-
-
-def test_a_recomputation_keeps_the_precision_of_its_forward_pass(make, batch):
-    fast = accelerate(make(), "fp8")
-    fast.gradient_checkpointing_enable()
-    _, wanted = step(fast, batch)
-    fast.zero_grad()
-    loss = fast(**batch).loss
-    fast.eval()
-    loss.backward()
-    assert all(torch.equal(parameter.grad, wanted[name]) for name, parameter in fast.named_parameters())
-
-
 def test_further_outputs_cost_no_fusion_unless_they_are_attention_s(make, batch, passes):
     plain = make("qwen3_moe")
     plain.set_attn_implementation("eager")
@@ -696,28 +387,3 @@ def test_experts_may_have_a_checkpoint_of_their_own(make, batch, name):
     for layer in (*fast.model.layers, *plain.model.layers):
         layer.set_submodule(name, checkpoint_wrapper(layer.get_submodule(name)))
     assert_trains_alike(plain, batch, fast)
-
-
-def test_a_mask_that_other_code_makes_is_kept(make, batch, monkeypatch):
-    plain, mask = make(), torch.ones_like(batch["input_ids"])
-    mask[1, 6:] = 0
-
-    def both_ways(attention_mask, **_):
-        return None if attention_mask is None else attention_mask.bool()[:, None, None].expand(-1, 1, 12, -1)
-
-    monkeypatch.setattr(inspect.getmodule(plain), "create_causal_mask", both_ways)
-    assert_trains_alike(
-        plain, batch | {"attention_mask": mask, "labels": batch["labels"].where(mask == 1, -100)}
-    )
-
-
-@pytest.mark.parametrize("keep_logits", [True, False])
-def test_gemma_3_with_a_vision_tower_and_a_mask_by_position(make, batch, passes, keep_logits):
-    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = transformers.Gemma3Config(text_config=make("gemma3").config.to_dict(), vision_config=vision)
-    ids = batch["input_ids"]
-    plain = transformers.Gemma3ForConditionalGeneration(config).to(ids.device, BF16).train()
-    fast = accelerate(copy.deepcopy(plain), keep_logits=keep_logits)
-    ours, theirs = (model(ids, None, torch.ones_like(ids), labels=ids) for model in (fast, plain))
-    assert ours.loss.item() == pytest.approx(theirs.loss.item(), rel=5e-3)
-    assert (passes["loss"], ours.logits is not None) == (1, keep_logits)
