@@ -460,7 +460,7 @@ def has_own_method(model: nn.Module, name: str) -> bool:
 def _is_idle(hook: Any) -> bool:
     """Those that `output_hidden_states` and `gradient_checkpointing_enable` leave behind."""
     home = getattr(hook, "__module__", "")
-    return home == "transformers.utils.output_capturing" or (
+    return home == _CAPTURING_HOME or (
         home == "transformers.modeling_utils" and getattr(hook, "__name__", "") == "make_inputs_require_grads"
     )
 

@@ -106,6 +106,7 @@ def _wrapped(base: Any) -> Forward:
     return forward_with_fused_loss
 
 
+# The forward pass reads the option from which of these two a model's class has. Pickles name them.
 def keeping_logits(base: Any) -> Forward:
     return _wrapped(base)
 
