@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 #include "exchange_table.hpp"
@@ -120,10 +121,25 @@ nb::object new_column_major(nb::handle like, std::int64_t rows, std::int64_t col
 
 Scratch::Scratch(nb::handle like, std::size_t bytes) {
   if (bytes == 0) return;
-  const auto element_bytes = nb::cast<std::size_t>(like.attr("itemsize"));
-  owner_ =
-      new_empty(like, std::array{static_cast<std::int64_t>((bytes + element_bytes - 1) / element_bytes)});
-  workspace_ = {.data = view(owner_).data, .bytes = bytes};
+  auto size = static_cast<std::int64_t>(bytes);
+  nb::dlpack::dltensor prototype{.device = {device_type(), view(like).device},
+                                 .ndim = 1,
+                                 .dtype = nb::dtype<std::uint8_t>(),
+                                 .shape = &size};
+  // This skips Python, which would cost the host as much as a launch.
+  ManagedTensor* made = nullptr;
+  std::string failure;
+  const auto report = [](void* text, const char* /*kind*/, const char* message) {
+    *static_cast<std::string*>(text) = message;
+  };
+  if (exchange().allocate(&prototype, &made, &failure, report) != 0) {
+    const bool is_full = failure.find("out of memory") != std::string::npos;
+    const nb::object out_of_memory = nb::module_::import_("torch").attr("OutOfMemoryError");
+    PyErr_SetString(is_full ? out_of_memory.ptr() : PyExc_RuntimeError, failure.c_str());
+    throw nb::python_error();
+  }
+  owner_.reset(made, made->release);
+  workspace_ = {.data = static_cast<std::byte*>(made->tensor.data) + made->tensor.byte_offset, .bytes = bytes};
 }
 
 }  // namespace warpwright::python

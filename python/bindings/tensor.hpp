@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -58,7 +59,7 @@ class Scratch {
   [[nodiscard]] Workspace workspace() const { return workspace_; }
 
  private:
-  nanobind::object owner_;
+  std::shared_ptr<void> owner_;
   Workspace workspace_;
 };
 
