@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 #include <thread>
+#include <vector>
 
 #include "base/log.hpp"
 #include "gpu/driver.hpp"
@@ -16,6 +17,7 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* bus, void** device);
 int nvmlDeviceGetClockInfo(void* device, int clock, unsigned* mhz);
 int nvmlDeviceGetMaxClockInfo(void* device, int clock, unsigned* mhz);
 int nvmlDeviceGetPowerUsage(void* device, unsigned* milliwatts);
+int nvmlDeviceGetTotalEnergyConsumption(void* device, unsigned long long* millijoules);
 int nvmlDeviceGetEnforcedPowerLimit(void* device, unsigned* milliwatts);
 int nvmlDeviceGetCurrentClocksEventReasons(void* device, unsigned long long* mask);
 }
@@ -25,7 +27,6 @@ namespace {
 
 constexpr int kSmClock = 1;
 constexpr int kMemoryClock = 2;
-constexpr std::chrono::milliseconds kPollingPeriod{10};
 
 struct Nvml {
   gpu::SharedLibrary library{"libnvidia-ml.so.1", "it comes with NVIDIA's driver"};
@@ -35,6 +36,7 @@ struct Nvml {
   WARPWRIGHT_IMPORT(nvmlDeviceGetClockInfo);
   WARPWRIGHT_IMPORT(nvmlDeviceGetMaxClockInfo);
   WARPWRIGHT_IMPORT(nvmlDeviceGetPowerUsage);
+  WARPWRIGHT_IMPORT(nvmlDeviceGetTotalEnergyConsumption);
   WARPWRIGHT_IMPORT(nvmlDeviceGetEnforcedPowerLimit);
   WARPWRIGHT_IMPORT(nvmlDeviceGetCurrentClocksEventReasons);
 };
@@ -53,6 +55,18 @@ std::array<char, 32> bus_address(int ordinal) {
   gpu::check(gpu::driver().cuDeviceGet(&device, ordinal), "finding the GPU");
   gpu::check(cuDeviceGetPCIBusId(address.data(), address.size(), device), "reading the GPU's address");
   return address;
+}
+
+// Calls `poll` from another thread, at least once, for as long as `work` runs.
+void poll_during(const std::function<void()>& work, std::chrono::milliseconds period,
+                 const std::function<void()>& poll) {
+  const std::jthread poller([&](const std::stop_token& stop) {
+    do {
+      poll();
+      std::this_thread::sleep_for(period);
+    } while (!stop.stop_requested());
+  });
+  work();
 }
 
 }  // namespace
@@ -94,17 +108,23 @@ std::optional<ClockSample> CardMonitor::watch(const std::function<void()>& work)
     if (unsigned long long mask = 0; nvml().nvmlDeviceGetCurrentClocksEventReasons(device_, &mask) == 0)
       causes |= mask;
   };
-  {
-    const std::jthread poller([&](const std::stop_token& stop) {
-      do {
-        poll();
-        std::this_thread::sleep_for(kPollingPeriod);
-      } while (!stop.stop_requested());
-    });
-    work();
-  }
+  poll_during(work, std::chrono::milliseconds(10), poll);
   if (seen) seen->throttle = throttle_causes(causes);
   return seen;
+}
+
+// The counter moves in steps, so the power is taken between the moments at which it was seen to move.
+std::optional<double> CardMonitor::mean_watts(const std::function<void()>& work) const {
+  std::vector<std::pair<std::chrono::steady_clock::time_point, unsigned long long>> readings;
+  poll_during(work, std::chrono::milliseconds(1), [&] {
+    unsigned long long millijoules = 0;
+    if (device_ == nullptr || nvml().nvmlDeviceGetTotalEnergyConsumption(device_, &millijoules) != 0) return;
+    if (readings.empty() || readings.back().second != millijoules)
+      readings.emplace_back(std::chrono::steady_clock::now(), millijoules);
+  });
+  if (readings.size() < 3) return std::nullopt;
+  const std::chrono::duration<double, std::milli> elapsed = readings.back().first - readings[1].first;
+  return static_cast<double>(readings.back().second - readings[1].second) / elapsed.count();
 }
 
 std::string throttle_causes(std::uint64_t mask) {

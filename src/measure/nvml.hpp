@@ -1,4 +1,4 @@
-// A card's clocks and power, from NVML. It only reads, and a machine without NVML just gives nothing.
+// A card's clocks, power and energy, from NVML. It only reads, and a machine without NVML just gives nothing.
 #pragma once
 
 #include <cstdint>
@@ -19,6 +19,10 @@ class CardMonitor {
 
   // Runs `work`, and gives the lowest clock, the highest power and every cause of throttling seen meanwhile.
   std::optional<ClockSample> watch(const std::function<void()>& work) const;
+
+  // Runs `work`, and gives the card's mean power meanwhile, by its energy counter. Nothing if the card has none,
+  // or the work was too short for it to move twice.
+  std::optional<double> mean_watts(const std::function<void()>& work) const;
 
  private:
   void* device_ = nullptr;

@@ -120,6 +120,9 @@ def test_every_candidate_is_checked_and_timed(cli, tmp_path, timer):
     assert {row["check"] for row in timed} == {"passed"}
     assert all(float(row["p50_us"]) > 0 for row in timed)
     assert (skipped["check"], skipped["m"]) == ("skipped", "1")
+    watts = [1e6 * float(row["joules"]) / float(row["sustained_us"]) for row in timed if row["joules"]]
+    assert len(watts) == (3 if timer == "graph" else 0)
+    assert all(50 < each < 1000 for each in watts)
 
 
 @needs_hopper

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "apps/bench/screening.hpp"
+#include "apps/report/ranking.hpp"
 #include "measure/comparison.hpp"
+#include "measure/energy.hpp"
 #include "ops/gemm/sm90/fit.hpp"
 #include "ops/gemm/testbed.hpp"
 #include "ops/gemm/vendor/vendor.hpp"
@@ -53,6 +55,15 @@ void check(Measured& measured, const gemm::Testbed& testbed, measure::Comparison
   }
 }
 
+// The baseline's row and our winner's, where they were timed.
+measure::Numbers rivals(const GemmComparison& comparison) {
+  measure::Numbers found;
+  for (const Role role : {Role::baseline, Role::ours}) {
+    if (const Row* row = fastest(comparison, role)) found.push_back(row - comparison.rows.data());
+  }
+  return found;
+}
+
 }  // namespace
 
 Measured measure_gemm(const gemm::Task& task, const Selection& selection, measure::Timer timer, int repeats,
@@ -71,6 +82,14 @@ Measured measure_gemm(const gemm::Task& task, const Selection& selection, measur
     });
     return group;
   });
+  if (timer != measure::Timer::graph) return measured;
+
+  const measure::Numbers rows = rivals(measured.comparison);
+  const auto consumed = measure::consumption(comparison.calls(rows), testbed.copies(), monitor, stream.get());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    measured.comparison.rows[rows[i]].sustained_us = consumed[i].time_us;
+    measured.comparison.rows[rows[i]].joules = consumed[i].joules;
+  }
   return measured;
 }
 

@@ -59,6 +59,16 @@ void add_stability(Document& page, const std::vector<ShapeResults>& shapes) {
   page.table(table);
 }
 
+void add_energy(Document& page, const std::vector<ShapeResults>& shapes) {
+  const Table table = energy_table(shapes);
+  if (table.rows.empty()) return;
+  page.heading("Sustained time and energy");
+  page.paragraph(
+      "Our winner and the baseline each ran alone, for long enough to settle at a clock of their own. At the "
+      "power limit, the one that spends less energy is the quicker. Energy is the whole card's, for one call.");
+  page.table(table);
+}
+
 std::optional<Roof> roof_of(const std::optional<Datasheet>& card, DType dtype) {
   if (!card || ((dtype == DType::e4m3 || dtype == DType::e5m2) && card->fp8_tflops == 0)) return std::nullopt;
   const double peak = peak_tflops(*card, dtype);
@@ -117,6 +127,7 @@ void add_gemm_sections(Document& page, const Run& run) {
   page.chart(speedup_chart(shapes));
   add_schedules(page, shapes);
   add_stability(page, shapes);
+  add_energy(page, shapes);
   add_roofline(page, run.info.machine, shapes);
   add_counters(page, run.results.profiles);
 }

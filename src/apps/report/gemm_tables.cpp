@@ -187,6 +187,30 @@ Table stability_table(const std::vector<ShapeResults>& shapes) {
   return without_empty_columns(std::move(table));
 }
 
+Table energy_table(const std::vector<ShapeResults>& shapes) {
+  Table table{.header = {"Shape", "Sustained speedup", "Ours, µs", "cuBLASLt, µs", "Ours, mJ", "cuBLASLt, mJ",
+                         "Our pJ/FLOP"}};
+  const auto energy_cell = [](const Row& row, double factor, int digits) {
+    return row.joules ? number_cell(*row.joules * factor, digits) : Cell{};
+  };
+  const Row absent;
+  for (const ShapeResults& shape : shapes) {
+    const auto best = [&](Role role) -> const Row& {
+      const Row* row = fastest(shape.own(), role);
+      return row != nullptr ? *row : absent;
+    };
+    const Row& ours = best(Role::ours);
+    const Row& baseline = best(Role::baseline);
+    if (!ours.sustained_us && !baseline.sustained_us) continue;
+    const bool both = ours.sustained_us && baseline.sustained_us;
+    table.rows.push_back({shape.name, both ? speedup_cell({*baseline.sustained_us / *ours.sustained_us}) : Cell{},
+                          number_cell(ours.sustained_us, 1), number_cell(baseline.sustained_us, 1),
+                          energy_cell(ours, 1e3, 2), energy_cell(baseline, 1e3, 2),
+                          energy_cell(ours, 1e12 / flops(shape.own().problem), 2)});
+  }
+  return without_empty_columns(std::move(table));
+}
+
 Table profile_table(const std::vector<Profile>& profiles) {
   Table table{
       .header = {"Shape", "Schedule", "Tensor cores, %", "DRAM, %", "L2, %", "Occupancy, %", "Main stalls"}};
@@ -233,7 +257,9 @@ Table gemm_rows_table(const std::vector<GemmComparison>& comparisons) {
                          "speedup",
                          "samples",
                          "throttled_samples",
-                         "reason"}};
+                         "reason",
+                         "sustained_us",
+                         "joules"}};
   for (const GemmComparison& comparison : comparisons) {
     const GemmProblem& problem = comparison.problem;
     for (const Row& row : comparison.rows) {
@@ -256,7 +282,9 @@ Table gemm_rows_table(const std::vector<GemmComparison>& comparisons) {
                             number_cell(row.speedup, 4),
                             std::to_string(row.samples),
                             std::to_string(row.throttled_samples),
-                            row.reason});
+                            row.reason,
+                            number_cell(row.sustained_us, 2),
+                            number_cell(row.joules, 6)});
     }
   }
   return table;

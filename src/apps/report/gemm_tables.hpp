@@ -35,6 +35,7 @@ Table summary_table(const std::vector<ShapeResults>& shapes);  // each schedule 
 Table rate_table(const std::vector<ShapeResults>& shapes);     // TFLOP/s by shape and schedule
 Table variant_table(const std::vector<ShapeResults>& shapes, const std::string& schedule);
 Table stability_table(const std::vector<ShapeResults>& shapes);
+Table energy_table(const std::vector<ShapeResults>& shapes);  // no rows if nothing ran alone for long
 Table profile_table(const std::vector<Profile>& profiles);
 Table candidate_table(const std::vector<ShapeResults>& shapes);
 Table gemm_rows_table(const std::vector<GemmComparison>& comparisons);  // as recorded, for CSV

@@ -53,6 +53,11 @@ Json summary_json(const ShapeResults& shape) {
   Json json = problem_to_json(shape.own().problem);
   if (const Row* ours = fastest(shape.own(), Role::ours))
     json.update({{"winner", ours->kernel}, {"time_us", ours->p50_us.value_or(0)}});
+  for (const auto& [role, prefix] : {std::pair(Role::ours, ""), std::pair(Role::baseline, "baseline_")}) {
+    const Row* row = fastest(shape.own(), role);
+    if (row != nullptr && row->sustained_us) json[prefix + std::string("sustained_us")] = *row->sustained_us;
+    if (row != nullptr && row->joules) json[prefix + std::string("joules")] = *row->joules;
+  }
   if (const auto lead = our_margin(shape.own()))
     json.update({{"speedup", lead->speedup}, {"noise", lead->noise}, {"outcome", name(lead->outcome())}});
   for (const Column& column : schedule_columns({shape})) {
@@ -128,7 +133,10 @@ std::string RunReport::text(const std::vector<fs::path>& files) const {
   std::ranges::for_each(verdict_.details, line);
   std::ranges::for_each(verdict_.alarms, line);
   std::ranges::for_each(run_.results.omitted, line);
-  if (!run_.results.gemm.empty()) text += '\n' + to_text(speedup_table(by_shape(run_.results.gemm)));
+  const std::vector<ShapeResults> shapes = by_shape(run_.results.gemm);
+  for (const Table& table : {speedup_table(shapes), energy_table(shapes)}) {
+    if (!table.rows.empty()) text += '\n' + to_text(table);
+  }
   for (const std::string list : kRowLists) {
     const std::vector<Row> rows = rows_in(run_.results, list);
     if (rows.empty()) continue;

@@ -63,6 +63,8 @@ void members(Is<Row> auto& r, auto&& visit) {
   visit("samples", r.samples);
   visit("throttled_samples", r.throttled_samples);
   visit("repeats_us", r.repeats_us);
+  visit("sustained_us", r.sustained_us);
+  visit("joules", r.joules);
 }
 
 void members(Is<ClockSample> auto& r, auto&& visit) {

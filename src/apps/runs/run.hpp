@@ -66,6 +66,9 @@ struct Row {
   int samples = 0;
   int throttled_samples = 0;
   std::vector<double> repeats_us;  // the median of each repeat; empty unless it was a finalist
+  // For one call, when it runs alone for long. Only the baseline and our winner have these.
+  std::optional<double> sustained_us;
+  std::optional<double> joules;
 
   [[nodiscard]] std::optional<double> extra(const std::string& name) const {
     return extras.contains(name) ? std::optional(extras.at(name)) : std::nullopt;

@@ -41,6 +41,22 @@ TEST(Report, ShowsOurTimeWhereThereIsNoBaseline) {
   EXPECT_THAT(report.page().markdown(), HasSubstr("1.125×"));
 }
 
+TEST(Report, SetsOurEnergyBesideTheBaselines) {
+  GemmComparison comparison = comparison_with({190, 190, 190});
+  EXPECT_THAT(RunReport(run_with({comparison})).page().markdown(), Not(HasSubstr("Sustained")));
+  comparison.rows[0].sustained_us = 220;
+  comparison.rows[1].sustained_us = 200;
+  EXPECT_THAT(RunReport(run_with({comparison})).text({}), Not(HasSubstr("mJ")));
+  comparison.rows[0].joules = 0.154;
+  comparison.rows[1].joules = 0.14;
+  const RunReport report(run_with({comparison}));
+  EXPECT_THAT(report.text({}), testing::ContainsRegex("1.100× +200.0 +220.0 +140.00 +154.00 +1.02"));
+  EXPECT_THAT(report.page().markdown(), HasSubstr("Sustained time and energy"));
+  const Json result = Json::parse(report.json({}))["results"][0];
+  EXPECT_EQ(result["joules"], 0.14);
+  EXPECT_EQ(result["baseline_sustained_us"], 220);
+}
+
 TEST(Verdict, IsJudgedAgainstTheNoise) {
   EXPECT_THAT(headline({comparison_with({190, 190, 190})}),
               StartsWith("Win: our kernels run at 1.053 times"));
