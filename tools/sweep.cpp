@@ -2,7 +2,8 @@
 //
 //   sweep < problems > timings
 //
-// Both are JSON Lines. A problem may carry "configs" to time in place of the candidates.
+// Both are JSON Lines. A problem may carry "configs" to time in place of the candidates, and "sustained":
+// true.
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -19,6 +20,7 @@ int main() {
       const Json request = Json::parse(line);
       cost_model::Sample& sample =
           samples.emplace_back(cost_model::Sample{{canonical(problem_from_json(request)), gpu::device(0)}});
+      sample.sustained = request.value("sustained", false);
       for (const Json& config : request.value("configs", Json::array()))
         sample.configs.push_back(gemm::config_from_json(config));
       if (sample.configs.empty()) sample.configs = gemm::candidates(sample.task);

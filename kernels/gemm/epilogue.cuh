@@ -44,6 +44,8 @@ class Epilogue {
     }
   }
 
+  WW_DEVICE void stage_in(u32 stage) { own_stage_ = stage; }
+
   // Starts a narrow tile's bias and addend on their way: nothing would hide the wait for them.
   WW_DEVICE void prefetch_terms(const Tile& tile) const {
     if constexpr (kT.cols <= 64 && B::kO.epilogue.registers() > 0) {
@@ -169,7 +171,9 @@ class Epilogue {
   template <class Fill>
   WW_DEVICE void send(int chunk, Fill fill) {
     u32 buffer = block_.smem + kG.staging_offset;
-    if constexpr (kG.staging_in_stages) {
+    if constexpr (kG.staging_by_stage) {
+      buffer = own_stage_ + chunk * kChunkBytes;
+    } else if constexpr (kG.staging_in_stages) {
       buffer += (me_.consumer * kG.chunks + chunk) * kChunkBytes;
     } else {
       buffer += (me_.consumer * kT.staging + next_buffer_) * kChunkBytes;
@@ -213,6 +217,7 @@ class Epilogue {
   Chunk held_[greater(1, kG.held_chunks)];
   int next_held_ = kG.chunks;
   int next_buffer_ = 0;
+  u32 own_stage_ = 0;
   ptx::BoxOrigin origin_;
   int m_end_;
 };

@@ -107,8 +107,11 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
       await_inboxes<B>();
       ClusterReduction<B>(block, me).add_up(acc);
     }
-    // The pipeline is only drained once every consumer has left the main loop.
-    if constexpr (B::kG.staging_in_stages && !B::kG.inbox_in_stages) sync_consumers<B>();
+    if constexpr (B::kG.staging_by_stage) {
+      epilogue.stage_in(main_loop.drained_stage());
+    } else if constexpr (B::kG.staging_in_stages && !B::kG.inbox_in_stages) {
+      sync_consumers<B>();  // the pipeline is only drained once every consumer has left the main loop
+    }
     if constexpr (kScaledAfter) scales.apply(acc);
     epilogue.write(acc, tile);
     if constexpr (kT.cluster_k > 1 || B::kG.staging_in_stages) break;  // these blocks get one tile
@@ -116,11 +119,23 @@ WW_DEVICE void consume(const B& block, ConsumerThread me) {
   epilogue.drain();
 }
 
+// Safe while another kernel writes B, since the L2 stays coherent.
+template <int kThreads>
+WW_DEVICE void prefetch_first_runs(const FirstRuns& runs) {
+  const u8* line = runs.b + threadIdx.x % FirstRuns::kLines * FirstRuns::kLineBytes;
+#pragma unroll 1
+  for (u32 run = threadIdx.x / FirstRuns::kLines * gridDim.x + blockIdx.x; run < runs.count;
+       run += kThreads / FirstRuns::kLines * gridDim.x) {
+    ptx::prefetch_into_l2(line + runs.offset(run));
+  }
+}
+
 template <KernelSpec kSpec>
 WW_DEVICE void run_block(const GemmParams& params) {
   using B = Block<kSpec>;
   constexpr Geometry kG = B::kG;
   extern __shared__ __align__(1024) u8 shared[];
+  if constexpr (has_first_runs(kSpec.operands)) prefetch_first_runs<kG.threads>(params.first_runs);
   B block(params, ptx::shared_address(shared));
 
   // The shuffle tells the compiler that these are the same across a warp, which keeps descriptors in uniform

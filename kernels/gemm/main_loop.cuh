@@ -77,6 +77,13 @@ class MainLoop {
   // Passes over the stages that the other consumer of a pingpong pair takes.
   WW_DEVICE void skip(const Piece& piece) { position_.skip(piece.end_step - piece.first_step); }
 
+  // After the last piece: waits until every consumer is done with a stage, which is then this one's alone.
+  WW_DEVICE u32 drained_stage() {
+    position_.skip(me_.consumer);
+    ptx::mbarrier_wait(block_.stage_empty(position_.stage), position_.parity ^ 1);
+    return block_.a_tile(position_.stage);
+  }
+
   // Waits for the next piece's first stage.
   WW_DEVICE Tile named_tile() const {
     ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
@@ -120,6 +127,10 @@ class MainLoop {
 
  private:
   static constexpr bool kSkipsPadding = kT.consumers_k > 1;
+  // Each consumer finishes a tile before the next takes its last `kLead` steps, and stores it under those.
+  static constexpr bool kStaggers = kG.sharers > 1 && kT.cluster_k == 1 && kO.expert_slots == 0;
+  static constexpr int kLead = lesser(kT.stages - 1, kG.staging_in_stages ? 4 : 2);
+  static constexpr int kStaggerBarrier = 8;  // after the consumers' own
   static constexpr int kUnitCols = kT.cols / kG.splits;
 
   struct Partial {
@@ -149,9 +160,13 @@ class MainLoop {
   WW_DEVICE void accumulate(Accumulator (&acc)[kG.blocks][kT.cols / 2], Used, const Piece& piece, int& step,
                             Meanwhile meanwhile, Idle idle) {
     int previous = 0;
+    // In a shorter piece, a consumer could reach the next piece's barrier before its follower has left this.
+    const bool staggers = kStaggers && piece.end_step - piece.first_step > kT.stages;
+    const int pause = staggers && me_.consumer > 0 ? piece.end_step - kLead : -1;
 #pragma unroll 1
     do {
       const bool first = step == piece.first_step;
+      if (kStaggers && step == pause) ptx::named_barrier(kStaggerBarrier + me_.consumer, 2 * kWarpgroup);
       ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
       ptx::wgmma_fence();
 #pragma unroll
@@ -168,6 +183,8 @@ class MainLoop {
       position_.advance();
       meanwhile(step - piece.first_step);
     } while (++step < piece.end_step && !idle());
+    if (staggers && me_.consumer + 1 < kT.consumers)
+      ptx::named_barrier_arrive(kStaggerBarrier + me_.consumer + 1, 2 * kWarpgroup);
     ptx::wgmma_wait<0>();
 #pragma unroll
     for (int block = 0; block < kG.blocks; ++block) ptx::pin_registers(Used::of(acc[block]));

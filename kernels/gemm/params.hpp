@@ -29,7 +29,29 @@ struct BoxMaps {
   TensorMap whole, edge;
 };
 
+// The start of B's rows, which the whole grid asks the L2 for before any block has found its tile.
+struct FirstRuns {
+  static constexpr int kLineBytes = 128;
+  static constexpr int kLines = 4;
+  static constexpr int kRunBytes = kLines * kLineBytes;
+
+  const u8* b;
+  i64 row_bytes, share_bytes;  // from a row to the next, and from a share of a divided K to the next
+  Divisor rows, shares;
+  u32 count;
+
+  // Rows change fastest, so that every tile's first step comes first.
+  [[nodiscard]] WW_SHARED i64 offset(int run) const {
+    const int across = rows.quotient(run);
+    const int along = shares.quotient(across);
+    return (run - across * rows.value) * row_bytes + (across - along * shares.value) * share_bytes +
+           i64{along} * kRunBytes;
+  }
+};
+
 struct GemmParams {
+  FirstRuns first_runs;  // in one line, since each line of these is a miss when a kernel starts
+
   BoxMaps a;
   BoxMaps b[kMaxParts];  // B's parts; under swiglu, the gate and the up weights
   BoxMaps d;             // by chunk of a tile
@@ -42,8 +64,8 @@ struct GemmParams {
 
   u64 b_policy;
   int prefetch_steps;  // of B, into the L2, while the previous kernel is still running
-  bool early_release;  // let the next kernel in at the start, not after the last load
   bool constant_b;
+  Divisor wave;  // patches of every other run of so many take their steps backwards
 
   Matrix out, addend;  // no addend: null
   const void* bias;

@@ -81,6 +81,30 @@ struct SourceOfB<B, true> {
   using Type = PackedSource<B::kO.b, B::kT.tile_k, B::kG.out_n>;
 };
 
+// Holds a block's first step back until the previous kernel has ended, and lets the next ones follow
+// `kClocks` apart. Filled at once, the early blocks' pipelines would queue ahead of a late block's first
+// stage.
+template <int kSteps, int kClocks>
+class Start {
+ public:
+  WW_DEVICE explicit Start(bool is_over) : step_(is_over ? kSteps : 0) {}
+
+  WW_DEVICE void await_step() {
+    if (step_ == kSteps) return;
+    if (kSteps == 1 || step_ == 0) {
+      ptx::wait_for_prior_grids();
+      if constexpr (kSteps > 1) first_clock_ = ptx::sm_clock();
+    } else {
+      ptx::spin_until([&] { return ptx::sm_clock() - first_clock_ >= step_ * kClocks; });
+    }
+    step_ = kSteps == 1 ? 1 : step_ + 1;
+  }
+
+ private:
+  u32 step_;
+  u32 first_clock_ = 0;
+};
+
 template <class B>
 class Producer {
   static constexpr Tiling kT = B::kT;
@@ -144,17 +168,21 @@ class Producer {
     const int early = more ? early_steps(piece) : 0;
 #pragma unroll 1
     for (int stage = 0; stage < early; ++stage) fill_b(stage, from, piece.first_step + stage);
-    if (Piece later;
-        early > 0 && piece.first_step + early == piece.end_step && !decltype(pieces)(pieces).next(later))
-      ptx::launch_dependents();  // the last weights are on their way
-    ptx::wait_for_prior_grids();
-    if (params_.early_release) ptx::launch_dependents();
+    if (early > 0) {
+      if (Piece later; piece.first_step + early == piece.end_step && !decltype(pieces)(pieces).next(later))
+        ptx::launch_dependents();  // the last weights are on their way
+      ptx::wait_for_prior_grids();
+    }
 #pragma unroll 1
     for (int stage = 0; stage < early; ++stage, position.advance()) fill_a(stage, from, piece.first_step++);
+    Start<kG.paced ? kT.stages : 1, kG.step_clocks / 2> start((kO.constant_b && kLoadsEarly) || early > 0);
     while (more) {
+      const bool backwards = kG.may_alternate && params_.wave.quotient(piece.patch) % 2 != 0;
 #pragma unroll 1
-      for (int step = piece.first_step; step < piece.end_step; ++step) {
+      for (int turn = piece.first_step; turn < piece.end_step; ++turn) {
+        const int step = backwards ? piece.first_step + piece.end_step - 1 - turn : turn;
         ptx::mbarrier_wait(block_.stage_empty(position.stage), position.parity ^ 1);
+        start.await_step();  // not ahead of the loop, or the compiler would find the tile only afterwards
         fill_b(position.stage, from, step);
         fill_a(position.stage, from, step);
         position.advance();

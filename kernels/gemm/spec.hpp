@@ -56,6 +56,12 @@ struct Operands {
   [[nodiscard]] WW_SHARED bool loads_scales() const { return b.block_scaled() && !b.packed(); }
 };
 
+// B is one plain matrix, and is not loaded early: see FirstRuns.
+WW_SHARED bool has_first_runs(const Operands& operands) {
+  return operands.expert_slots == 0 && !operands.widened() && !operands.constant_b &&
+         operands.epilogue.columns_in() == 1;
+}
+
 struct KernelSpec {
   Tiling tiling;
   Operands operands;
@@ -69,9 +75,10 @@ constexpr int kChunkBytes = kMmaRows * kSlabRowBytes;  // the output leaves in c
 constexpr int kGroupBytes = kWarpgroup * 16;           // a consumer's accumulators for 8 columns
 constexpr int kMaxStages = 24;
 constexpr int kNameBytes = 16;
-constexpr int kMostTrims = 6;             // with more main loops, ptxas runs out of registers
-constexpr int kWidestPartial = 128;       // columns
-constexpr int kWidestUnqueued = 48;       // columns whose product is over before the next weights are widened
+constexpr int kMostTrims = 6;        // with more main loops, ptxas runs out of registers
+constexpr int kWidestPartial = 128;  // columns
+constexpr int kWidestUnqueued = 48;  // columns whose product is over before the next weights are widened
+constexpr int kLongStepClocks = 512;
 constexpr int kHalfSmBytes = 113 * 1024;  // two blocks of this size share an SM
 
 constexpr int kMostNormRows = 4;
@@ -99,6 +106,9 @@ struct Geometry {
   int out_blocks, out_groups;
   int chunks_across, chunks, held_chunks;
   int multicast, cluster;
+  int step_clocks;  // of the tensor cores
+  bool paced;       // its steps are so long that the producer has time to spare
+  bool may_alternate;
 
   int a_bytes, b_bytes, stage_bytes;
   int b_half_bytes;               // from a stage's gates to its up weights
@@ -107,6 +117,7 @@ struct Geometry {
   int unit_groups, units;         // what the blocks of a K split divide among them to add up
   int inbox_bytes;                // for each consumer
   bool inbox_in_stages, staging_in_stages;
+  bool staging_by_stage;  // each consumer's output fits one stage, so it need not wait for the others
   int inbox_offset, sums_offset, staging_offset, scale_offset, table_offset, names_offset, resident_offset,
       barrier_offset, smem_bytes;
 
@@ -160,6 +171,10 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.chunks = g.out_blocks * g.chunks_across;
   g.multicast = t.cluster_m * t.cluster_n;
   g.cluster = g.multicast * t.cluster_k;
+  g.step_clocks = 2 * g.blocks * g.sharers * g.slabs * t.cols;
+  g.paced = g.step_clocks >= kLongStepClocks * g.slabs && spec.operands.expert_slots == 0 &&
+            !spec.operands.widened() && !spec.operands.constant_b && !spec.operands.norm;
+  g.may_alternate = g.paced && !b.scaled() && !t.stream_k;
 }
 
 // To trim a tile, its consumers must know it beforehand. Those that widen are told, and a pingpong pair has
@@ -193,6 +208,9 @@ WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
   const int inboxes = t.consumers / t.consumers_k * g.inbox_bytes;
   g.inbox_in_stages = inboxes > 16 * 1024;  // a small one gets its own room, which saves a cluster barrier
   g.staging_in_stages = !direct && t.staging == 0;
+  g.staging_by_stage = g.staging_in_stages && t.cluster_k == 1 && g.sharers > 1 && t.stages > t.consumers &&
+                       !spec.operands.widened() && !spec.operands.promoted &&
+                       g.chunks * kChunkBytes <= g.stage_bytes;
 
   // A short tile still makes the tensor cores read 64 rows, and they must stay inside the block's memory.
   const int pipeline = t.stages * g.stage_bytes + greater(0, kMmaRows - t.rows) * kSlabRowBytes;

@@ -25,6 +25,12 @@ WW_DEVICE void spin_until(Condition done) {
 #endif
 }
 
+WW_DEVICE u32 sm_clock() {
+  u32 clocks;
+  asm volatile("mov.u32 %0, %%clock;" : "=r"(clocks));
+  return clocks;
+}
+
 // True in one lane of a converged warp.
 WW_DEVICE bool elect_one() {
   u32 elected;
@@ -121,6 +127,11 @@ WW_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" :::
 // Among `threads` threads, in whole warps. Id 0 belongs to __syncthreads.
 WW_DEVICE void named_barrier(u32 id, u32 threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// Counts these warps among the `threads`, and goes on.
+WW_DEVICE void named_barrier_arrive(u32 id, u32 threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
 // Shows this thread's ordinary shared-memory writes to TMA and the tensor cores.

@@ -139,7 +139,8 @@ Scratch::Scratch(nb::handle like, std::size_t bytes) {
     throw nb::python_error();
   }
   owner_.reset(made, made->release);
-  workspace_ = {.data = static_cast<std::byte*>(made->tensor.data) + made->tensor.byte_offset, .bytes = bytes};
+  workspace_ = {.data = static_cast<std::byte*>(made->tensor.data) + made->tensor.byte_offset,
+                .bytes = bytes};
 }
 
 }  // namespace warpwright::python

@@ -10,6 +10,8 @@
 namespace warpwright::measure {
 
 constexpr Effort kScreening{.graph_us = 250, .rounds = 4, .warm_up_us = 60e3};
+// Turns so long that each candidate runs at the clock that its own power leaves.
+constexpr Effort kSustained{.graph_us = 150e3, .rounds = 2, .warm_up_us = 0};
 
 struct Result {
   std::string name;

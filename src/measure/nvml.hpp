@@ -20,8 +20,8 @@ class CardMonitor {
   // Runs `work`, and gives the lowest clock, the highest power and every cause of throttling seen meanwhile.
   std::optional<ClockSample> watch(const std::function<void()>& work) const;
 
-  // Runs `work`, and gives the card's mean power meanwhile, by its energy counter. Nothing if the card has none,
-  // or the work was too short for it to move twice.
+  // Runs `work`, and gives the card's mean power meanwhile, by its energy counter. Nothing if the card has
+  // none, or the work was too short for it to move twice.
   std::optional<double> mean_watts(const std::function<void()>& work) const;
 
  private:

@@ -65,7 +65,8 @@ void add_energy(Document& page, const std::vector<ShapeResults>& shapes) {
   page.heading("Sustained time and energy");
   page.paragraph(
       "Our winner and the baseline each ran alone, for long enough to settle at a clock of their own. At the "
-      "power limit, the one that spends less energy is the quicker. Energy is the whole card's, for one call.");
+      "power limit, the one that spends less energy is the quicker. Energy is the whole card's, for one "
+      "call.");
   page.table(table);
 }
 

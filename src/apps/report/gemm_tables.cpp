@@ -203,10 +203,10 @@ Table energy_table(const std::vector<ShapeResults>& shapes) {
     const Row& baseline = best(Role::baseline);
     if (!ours.sustained_us && !baseline.sustained_us) continue;
     const bool both = ours.sustained_us && baseline.sustained_us;
-    table.rows.push_back({shape.name, both ? speedup_cell({*baseline.sustained_us / *ours.sustained_us}) : Cell{},
-                          number_cell(ours.sustained_us, 1), number_cell(baseline.sustained_us, 1),
-                          energy_cell(ours, 1e3, 2), energy_cell(baseline, 1e3, 2),
-                          energy_cell(ours, 1e12 / flops(shape.own().problem), 2)});
+    table.rows.push_back(
+        {shape.name, both ? speedup_cell({*baseline.sustained_us / *ours.sustained_us}) : Cell{},
+         number_cell(ours.sustained_us, 1), number_cell(baseline.sustained_us, 1), energy_cell(ours, 1e3, 2),
+         energy_cell(baseline, 1e3, 2), energy_cell(ours, 1e12 / flops(shape.own().problem), 2)});
   }
   return without_empty_columns(std::move(table));
 }

@@ -14,6 +14,7 @@
 #include "ops/gemm/problem.hpp"
 #include "ops/gemm/sm90/candidates.hpp"
 #include "ops/gemm/sm90/fit.hpp"
+#include "ops/gemm/sm90/grid.hpp"
 #include "ops/gemm/utility.hpp"
 #include "ops/gemm/vendor/screening.hpp"
 #include "ops/gemm/vendor/vendor.hpp"
@@ -26,6 +27,8 @@ using measure::Numbers;
 constexpr std::size_t kRefined = 3;
 constexpr std::size_t kFinalists = 4;
 constexpr double kLeadersBand = 1.06;  // of the best time
+constexpr std::size_t kSustainedFinalists = 3;
+constexpr double kSustainedBand = 1.015;
 
 class Searcher {
  public:
@@ -38,11 +41,13 @@ class Searcher {
     if (passed.empty()) throw measure::NoCandidate(why_all_failed());
     comparison_.time(passed, measure::kScreening);
 
-    Numbers finalists = leaders(passed, false, 2);
+    const bool sustained = is_sustained(task_.problem);
+    Numbers finalists = leaders(passed, false, sustained ? 1 : 2);
     const bool default_passed = passed.front() == 0 && !is_native(0);
     if (default_passed && std::ranges::count(finalists, 0) == 0) finalists.push_back(0);
-    std::ranges::copy(refine(leaders(passed, true, kFinalists + 2)), std::back_inserter(finalists));
-    comparison_.time(finalists);
+    std::ranges::copy(sustained ? thriftiest(passed) : refine(leaders(passed, true, kFinalists + 2)),
+                      std::back_inserter(finalists));
+    comparison_.time(finalists, sustained ? measure::kSustained : measure::Effort{});
     return {winners_among(finalists), comparison_.results()};
   }
 
@@ -94,6 +99,18 @@ class Searcher {
     std::ranges::copy(add_native(variants), std::back_inserter(group));
     comparison_.time(group, measure::kScreening);
     return leaders(group, true, kFinalists);
+  }
+
+  // Short turns share one clock, so the model says what each of ours would make of its own. Launch settings
+  // stay as they are: those that look quicker in short turns often read more from HBM.
+  [[nodiscard]] Numbers thriftiest(Numbers group) const {
+    std::erase_if(group, [&](std::size_t number) { return !is_native(number); });
+    const Peaks peaks = usual_peaks(task_.device);
+    const auto sustained_us = [&](std::size_t number) {
+      const cost_model::Prediction predicted = cost_model::predict(config_of(number), task_, peaks);
+      return comparison_.timing(number).time_us * predicted.sustained_us / predicted.time_us;
+    };
+    return measure::leaders(group, sustained_us, kSustainedFinalists, kSustainedBand);
   }
 
   [[nodiscard]] Winners winners_among(const Numbers& finalists) const {
@@ -155,7 +172,7 @@ std::vector<GemmConfig> shortlist(const Task& task, const Peaks& peaks, std::siz
     const Tiling& t = config.tiling;
     const std::tuple kind(t.rows, t.swapped, t.pingpong, t.stream_k, t.cluster_k, t.cluster_m * t.cluster_n);
     double& handicap = handicaps.try_emplace(kind, 1.0).first->second;
-    scores.emplace_back(prediction.time_us * handicap, scores.size());
+    scores.emplace_back(prediction.sustained_us * handicap, scores.size());
     handicap *= kCrowding;
   }
   std::ranges::sort(scores);

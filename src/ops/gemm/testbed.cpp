@@ -35,9 +35,18 @@ std::size_t b_pitch(const GemmProblem& problem) {
 }
 
 // How many copies of so many bytes it takes to keep each out of the L2.
-int cold_copies(const Task& task, double bytes) {
+int cold_copies(const Task& task, double bytes, int turnovers = kL2Turnovers) {
   return static_cast<int>(std::clamp<double>(
-      std::ceil(kL2Turnovers * static_cast<double>(task.device.l2_bytes) / bytes), 1, kMaxCopies));
+      std::ceil(turnovers * static_cast<double>(task.device.l2_bytes) / bytes), 1, kMaxCopies));
+}
+
+// Where B is read once, little displaces what was prefetched of it, and a longer prefetch would look quicker
+// than it is. More copies prevent that, as far as memory is plentiful.
+int colder_copies(const Task& task) {
+  if (task.problem.m > 256 || task.problem.experts > 0) return 1;
+  const std::size_t pitch = b_pitch(task.problem);
+  return static_cast<int>(std::min<std::size_t>(
+      cold_copies(task, static_cast<double>(pitch), 3 * kL2Turnovers), gpu::free_memory_bytes() / 8 / pitch));
 }
 
 double weight_deviation(const GemmProblem& problem) {
@@ -92,9 +101,11 @@ int Testbed::copies_for(const Task& task) {
 Testbed::Testbed(const Task& task, const TestbedOptions& options, Stream stream)
     : task_(task),
       options_(options),
-      copies_(options.cold_weights ? copies_for(task) : 1),
+      copies_(options.cold_weights ? std::max(copies_for(task), colder_copies(task)) : 1),
       b_pitch_(b_pitch(task.problem)),
-      b_copies_(std::min(copies_, cold_copies(task, static_cast<double>(b_pitch_)))),
+      b_copies_(task.problem.experts == 0
+                    ? copies_
+                    : std::min(copies_, cold_copies(task, static_cast<double>(b_pitch_)))),
       a_layout_(usual_a_scales(task.problem)),
       b_layout_(usual_b_scales(task.problem)) {
   if (options.odd_scale_strides) {

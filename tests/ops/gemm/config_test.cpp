@@ -3,6 +3,9 @@
 
 #include <gmock/gmock.h>
 
+#include <nlohmann/json.hpp>
+
+#include "ops/gemm/kinds.hpp"
 #include "ops/gemm/problem.hpp"
 
 namespace warpwright::gemm {
@@ -30,6 +33,24 @@ TEST(KernelSource, IsSharedByTensorAndRowScalesAndByABiasAndAnAddend) {
   EXPECT_NE(text({.dtype = DType::e4m3}), text({.dtype = DType::e4m3, .scaling = Scaling::block}));
   EXPECT_EQ(text({.bias = true}), text({.addend = true}));
   EXPECT_NE(text({.bias = true}), text({}));
+}
+
+TEST(StoredConfig, ThatNamesARemovedOptionIsServedWithoutIt) {
+  const GemmConfig config = test::kind_named("two_per_sm").config;
+  Json released = config_to_json(config);
+  released.erase("alternate_k");
+  released["early_release"] = true;
+  EXPECT_EQ(config_from_json(released), config);
+}
+
+TEST(UsualConfig, AlternatesOnlyInLargeProductsWhoseBitsMayDependOnTheBatch) {
+  Task task{{.m = 4096, .n = 4096, .k = 4096}, test::h200()};
+  const GemmConfig large = usual_config({.cluster_m = 2}, task);
+  EXPECT_TRUE(large.alternate_k);
+  task.options.batch_invariant = true;
+  EXPECT_FALSE(usual_config(large.tiling, task).alternate_k);
+  EXPECT_THAT(why_unfit(large, task).value_or(""), testing::HasSubstr("backwards"));
+  EXPECT_FALSE(usual_config(large.tiling, {{.m = 512, .n = 28672, .k = 4096}, test::h200()}).alternate_k);
 }
 
 TEST(ScaleGrid, IgnoresTheStridesOfAxesThatShareAScale) {

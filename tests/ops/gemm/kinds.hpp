@@ -45,15 +45,16 @@ inline gpu::Device h200() {
 inline std::vector<Kind> kinds() {
   using enum gemm::StoreMode;
   return {
-      {"persistent", {.tiling = {.cluster_m = 2}, .prefetch_kib = 4096}},
+      {"persistent", {.tiling = {.cluster_m = 2}, .prefetch_kib = 4096, .alternate_k = true}},
       {"tiled", {.tiling = {.cols = 128, .store = staged}, .waves = 0, .group_m = 3}},
-      {"odd_width", {.tiling = {.rows = 256, .cols = 168, .cluster_n = 2, .store = staged, .staging = 0}, .waves = 0}},
+      {"odd_width", {.tiling = {.rows = 256, .cols = 168, .cluster_n = 2, .store = staged, .staging = 0}, .waves = 0,
+                     .prefetch_kib = 2048}},
       {"partly_held", {.tiling = {.rows = 256, .cols = 144, .staging = 1}, .waves = 3}},
       {"swapped", {.tiling = {.rows = 256, .cols = 88, .swapped = true, .cluster_m = 2}, .evict_b = true}},
       {"three_consumers", {.tiling = {.rows = 192, .cols = 112, .consumers = 3, .cluster_m = 2, .cluster_n = 2}}},
       {"pingpong", {.tiling = {.cols = 160, .stages = 5, .pingpong = true, .cluster_n = 2, .store = staged}}},
       {"two_per_sm", {.tiling = {.rows = 64, .cols = 48, .tile_k = 128, .stages = 3, .consumers = 1, .cluster_n = 4,
-                                 .store = direct}, .waves = 2, .early_release = true}},
+                                 .store = direct}, .waves = 2}},
       {"short_tile", {.tiling = {.rows = 16, .cols = 32, .tile_k = 256, .consumers = 1, .store = direct}, .waves = 4}},
       {"short_swapped", {.tiling = {.rows = 40, .cols = 8, .tile_k = 128, .consumers = 1, .swapped = true,
                                     .store = direct}, .prefetch_kib = 8192}},

@@ -107,6 +107,23 @@ INSTANTIATE_TEST_SUITE_P(, GpuRepeat,
                                          test::kind_named("workspace_split")),
                          testing::PrintToStringParamName());
 
+using GpuAlternation = test::OnHopper;
+
+TEST_F(GpuAlternation, ChangesTheOrderOfTheSumsButNotWithMoreBlocksQueued) {
+  const Task task{{.m = 4096, .n = 4096, .k = 1024}, device()};
+  Testbed testbed(task, {.cold_weights = false}, stream());
+  const auto output_of = [&](int waves, bool alternate_k) {
+    testbed.reset(stream());
+    const GemmConfig config{.tiling = {.cluster_m = 2}, .waves = waves, .alternate_k = alternate_k};
+    testbed.call(make_native(config, task))(0, stream());
+    EXPECT_EQ(testbed.verify(stream()), std::nullopt);
+    return download(testbed.output(), stream());
+  };
+  const std::vector<u16> alternated = output_of(1, true);
+  EXPECT_TRUE(alternated != output_of(1, false));
+  EXPECT_TRUE(alternated == output_of(kMostWaves, true));
+}
+
 class GpuBatchInvariance : public test::OnHopper, public testing::WithParamInterface<GemmProblem> {};
 
 TEST_P(GpuBatchInvariance, ARowHasTheSameBitsInAnyBatchUnderAnyAllowedConfig) {
@@ -119,9 +136,11 @@ TEST_P(GpuBatchInvariance, ARowHasTheSameBitsInAnyBatchUnderAnyAllowedConfig) {
   for (const test::Kind& kind : test::kinds()) {
     for (const i64 rows : {1, 2, 17, 257}) {
       task.problem.m = rows;
-      if (why_unfit(kind.for_problem(task.problem), task)) continue;
+      GemmConfig config = kind.for_problem(task.problem);
+      config.alternate_k = false;
+      if (why_unfit(config, task)) continue;
       gpu::set_bytes(testbed.output().data(), 0xFF, testbed.output().bytes(), stream());
-      make_native(kind.for_problem(task.problem), task)->launch(testbed.arguments(0), nullptr, stream());
+      make_native(config, task)->launch(testbed.arguments(0), nullptr, stream());
       std::vector<u16> row = download(testbed.output(), stream());
       row.resize(kColumns);
       if (compared++ == 0) first_row = row;

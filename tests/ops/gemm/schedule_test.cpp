@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "ops/gemm/kinds.hpp"
 #include "ops/gemm/sm90/grid.hpp"
 
 namespace warpwright::gemm {
@@ -20,6 +22,35 @@ TEST(Divisor, AgreesWithDivision) {
       RC_ASSERT(Divisor(divisor).quotient(dividend) == dividend / divisor);
     }
   }));
+}
+
+TEST(FirstRuns, LieInsideBsRowsAndNeverRepeat) {
+  int prefetching = 0;
+  EXPECT_TRUE(rc::check([&] {
+    const Task task{{.m = pick(1, 3000),
+                     .n = 8 * pick(1, 2000),
+                     .k = 8 * pick(64, 2000),
+                     .layout = pick(0, 1) == 0 ? Layout::nt : Layout::nn,
+                     .b = {.row = 16384}},
+                    test::h200()};
+    GemmConfig config = (*rc::gen::elementOf(test::kinds())).for_problem(task.problem);
+    config.prefetch_kib = pick(0, 8192);
+    RC_PRE(fits(config, task));
+    const Geometry geometry = geometry_of({config.tiling, operands_of(task.problem)});
+    const Grid grid = grid_of(config, geometry, task.problem, 132 / geometry.cluster);
+    const FirstRuns runs = first_runs(config, geometry, task.problem, grid).value_or(FirstRuns{});
+    RC_ASSERT(runs.count * FirstRuns::kRunBytes <= 1024U * config.prefetch_kib);
+    const Storage b = storage_b(task.problem);
+    std::set<i64> offsets;
+    for (u32 run = 0; run < runs.count; ++run) offsets.insert(runs.offset(static_cast<int>(run)));
+    RC_ASSERT(offsets.size() == runs.count);
+    RC_ASSERT(std::ranges::all_of(offsets, [&](i64 offset) {
+      return offset / 2 / b.row_stride < b.rows &&
+             (offset / 2 % b.row_stride) + FirstRuns::kRunBytes / 2 <= b.columns;
+    }));
+    prefetching += static_cast<int>(runs.count > 0);
+  }));
+  EXPECT_GT(prefetching, 30);
 }
 
 TEST(PatchOrder, VisitsEveryTileExactlyOnce) {

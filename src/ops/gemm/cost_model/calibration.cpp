@@ -88,7 +88,7 @@ void time_samples(std::vector<cost_model::Sample>& samples,
     std::vector<measure::Candidate> candidates;
     candidates.reserve(entered.size());
     for (const GemmConfig& config : entered) candidates.push_back(testbed.candidate(config));
-    comparison.time(comparison.add(candidates), kSampling);
+    comparison.time(comparison.add(candidates), sample.sustained ? measure::kSustained : kSampling);
     for (std::size_t i = 0; i < entered.size(); ++i) {
       const measure::Result& result = comparison.results()[i];
       if (!result.timing) {

@@ -57,12 +57,19 @@ struct Constants {
   double widening_start_us = 0.602;  // the first and last batches, which nothing overlaps
   double fp8_page_bytes = 18.1;      // `page_bytes`, for FP8 that is widened
   double handover_us = 1.16;         // stream-K's pause for another block's sums, in which nothing is widened
+
+  // What a sustained load makes of the time: the first, and the next three for each byte a clock.
+  double tensor_power = 0.91;
+  double ingress_power = 0.00164;  // into shared memory
+  double l2_power = 0.00056;       // out of the L2
+  double row_power = 0.0008;       // of the tensor cores' reads of a tile's rows
+  double idle_boost = 0.4;         // and the power of the share of clocks in which they work
 };
 
 constexpr std::size_t kDenseConstants = 24;  // the first so many describe 16-bit products without experts
 constexpr std::size_t kUnwidenedConstants = 32;
 
-constexpr std::array<std::pair<const char*, double Constants::*>, 39> kConstantNames{{
+constexpr std::array<std::pair<const char*, double Constants::*>, 44> kConstantNames{{
     {"light_clock_mhz", &Constants::light_clock_mhz},
     {"tensor_duty", &Constants::tensor_duty},
     {"step_clocks", &Constants::step_clocks},
@@ -102,6 +109,11 @@ constexpr std::array<std::pair<const char*, double Constants::*>, 39> kConstantN
     {"widening_start_us", &Constants::widening_start_us},
     {"fp8_page_bytes", &Constants::fp8_page_bytes},
     {"handover_us", &Constants::handover_us},
+    {"tensor_power", &Constants::tensor_power},
+    {"ingress_power", &Constants::ingress_power},
+    {"l2_power", &Constants::l2_power},
+    {"row_power", &Constants::row_power},
+    {"idle_boost", &Constants::idle_boost},
 }};
 
 }  // namespace warpwright::cost_model

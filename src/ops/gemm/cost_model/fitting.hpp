@@ -14,6 +14,7 @@ struct Sample {
   gemm::Task task;
   std::vector<gemm::GemmConfig> configs;
   std::vector<double> times_us;
+  bool sustained = false;  // each was timed alone for long, and not in short turns
 };
 
 // Means over samples. A share is the best time of all over the best time among the picks.

@@ -24,33 +24,9 @@ double expected_bytes(const GemmProblem& problem) {
   return least_bytes(problem) - idle * b_matrix_bytes(problem);
 }
 
-// What holds for every config of one task.
-struct Setting {
-  Setting(const gemm::Task& for_task, const Peaks& card)
-      : task(for_task),
-        peaks(card),
-        operands(gemm::operands_of(task.problem)),
-        bytes(expected_bytes(task.problem)),
-        work(flops(task.problem) * bits(operands.a.element) / 16) {
-    const Constants& c = peaks.constants;
-    const double flop_per_clock = kFlopPerClock * task.device.sm_count;
-    const double limited_mhz = peaks.sustained_tflops * 1e6 / flop_per_clock / c.tensor_duty;
-    const double tensor_us = work / flop_per_clock / limited_mhz;
-    const double busy = tensor_us / (std::max(tensor_us, bytes / peaks.hbm_gb_per_s / 1e3) + kStartUs);
-    mhz = std::lerp(c.light_clock_mhz, limited_mhz, busy * busy);
-  }
-
-  const gemm::Task& task;
-  const Peaks& peaks;
-  gemm::Operands operands;
-  double bytes;
-  double work;  // in 16-bit FLOP that take as long
-  double mhz;   // what the power limit leaves
-};
-
 class Estimator {
  public:
-  Estimator(const gemm::GemmConfig& config, const Setting& setting)
+  Estimator(const gemm::GemmConfig& config, const Model& setting)
       : setting_(setting),
         problem_(setting.task.problem),
         c_(setting.peaks.constants),
@@ -81,6 +57,7 @@ class Estimator {
     reduction();
     epilogue();
     p_.time_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
+    p_.sustained_us = p_.time_us * (gemm::is_sustained(problem_) ? power() : 1);
     return p_;
   }
 
@@ -213,6 +190,19 @@ class Estimator {
     return setting_.operands.b.packed() ? 0 : c_.fp8_page_bytes / t_.tile_k;  // a strip's run is long
   }
 
+  // At the power limit, time follows energy: bytes that move slow the clock, and idle SMs quicken it.
+  [[nodiscard]] double power() const {
+    const double from_l2 = 1.0 * g_.a_bytes / t_.cluster_n + 1.0 * g_.b_bytes / t_.cluster_m;
+    const double row_bytes = g_.blocks * g_.sharers * g_.slabs * gemm::kChunkBytes;
+    const double moving =
+        (c_.ingress_power * g_.stage_bytes + c_.l2_power * from_l2 + c_.row_power * row_bytes) /
+        g_.step_clocks;
+    const double issued_clocks =
+        static_cast<double>(grid_.patches * grid_.steps) * g_.multicast * g_.step_clocks;
+    const double busy = issued_clocks / setting_.task.device.sm_count / setting_.mhz / p_.time_us;
+    return (c_.tensor_power + moving) * std::pow(busy, c_.idle_boost);
+  }
+
   void reduction() {
     const double sum_bytes = 4.0 * g_.accumulators * g_.sharers * gemm::kWarpgroup;
     if (t_.cluster_k > 1) {
@@ -235,7 +225,7 @@ class Estimator {
     p_.epilogue_us = (store_clocks + std::max(0.0, p_.waves - 1) * between_clocks) / setting_.mhz;
   }
 
-  const Setting& setting_;
+  const Model& setting_;
   const GemmProblem& problem_;
   const Constants& c_;
   const gemm::Tiling& t_;
@@ -252,20 +242,45 @@ class Estimator {
 
 }  // namespace
 
+Model::Model(const gemm::Task& for_task, const Peaks& card)
+    : task(for_task),
+      peaks(card),
+      operands(gemm::operands_of(task.problem)),
+      bytes(expected_bytes(task.problem)),
+      work(flops(task.problem) * bits(operands.a.element) / 16) {
+  const Constants& c = peaks.constants;
+  const double flop_per_clock = kFlopPerClock * task.device.sm_count;
+  const double limited_mhz = peaks.sustained_tflops * 1e6 / flop_per_clock / c.tensor_duty;
+  const double tensor_us = work / flop_per_clock / limited_mhz;
+  const double busy = tensor_us / (std::max(tensor_us, bytes / peaks.hbm_gb_per_s / 1e3) + kStartUs);
+  mhz = std::lerp(c.light_clock_mhz, limited_mhz, busy * busy);
+}
+
+Prediction Model::predict(const gemm::GemmConfig& config) const { return Estimator(config, *this).run(); }
+
+double Model::least_us(const gemm::Tiling& tiling, std::int64_t patches, std::int64_t capacity) const {
+  if (task.problem.experts > 0) return 0;  // their tiles are trimmed, or partly idle
+  const double depth = 1.0 * static_cast<double>(task.problem.k) * bits(operands.a.element) / 16;
+  const double tile_flop =
+      2.0 * round_up(tiling.rows, gemm::kMmaRows) * tiling.cols * depth / tiling.cluster_k;
+  const i64 batch_depth = task.problem.grouped_k ? task.problem.batch : 1;
+  return static_cast<double>(ceil_div(patches, capacity)) * tile_flop / static_cast<double>(batch_depth) /
+         kFlopPerClock / mhz;
+}
+
 Prediction predict(const gemm::GemmConfig& config, const gemm::Task& task, const Peaks& peaks) {
-  return Estimator(config, Setting(task, peaks)).run();
+  return Model(task, peaks).predict(config);
 }
 
 std::vector<Ranked> rank(const std::vector<gemm::GemmConfig>& configs, const gemm::Task& task,
                          const Peaks& peaks) {
-  const Setting setting(task, peaks);
+  const Model model(task, peaks);
   std::vector<Prediction> predictions;
   std::vector<std::pair<double, std::size_t>> order;
   predictions.reserve(configs.size());
   order.reserve(configs.size());
-  for (const gemm::GemmConfig& config : configs) {
-    order.emplace_back(predictions.emplace_back(Estimator(config, setting).run()).time_us, order.size());
-  }
+  for (const gemm::GemmConfig& config : configs)
+    order.emplace_back(predictions.emplace_back(model.predict(config)).sustained_us, order.size());
   std::ranges::sort(order);
   std::vector<Ranked> ranked;
   ranked.reserve(configs.size());

@@ -11,7 +11,8 @@ namespace warpwright::cost_model {
 
 struct Prediction {
   double time_us = 0;
-  std::string_view bound;  // the slowest of the main loop's terms
+  double sustained_us = 0;  // at its own clock, if the product is_sustained; otherwise the same
+  std::string_view bound;   // the slowest of the main loop's terms
 
   double waves = 0;  // tiles that the busiest SM computes
   double fill = 0;   // useful share of the tensor work that those waves have room for
@@ -29,7 +30,25 @@ struct Prediction {
   double epilogue_us = 0;   // what is not hidden under another tile's main loop
 };
 
-// For a config that fits.
+// What holds for every config of one task. The task and the peaks must outlive it.
+struct Model {
+  Model(const gemm::Task& for_task, const Peaks& card);
+
+  // For a config that fits.
+  [[nodiscard]] Prediction predict(const gemm::GemmConfig& config) const;
+
+  // The tensor cores' time for whole waves of these tiles: no schedule but stream-K's beats it.
+  [[nodiscard]] double least_us(const gemm::Tiling& tiling, std::int64_t patches,
+                                std::int64_t capacity) const;
+
+  const gemm::Task& task;
+  const Peaks& peaks;
+  gemm::Operands operands;
+  double bytes;
+  double work;  // in 16-bit FLOP that take as long
+  double mhz;   // what the power limit leaves
+};
+
 Prediction predict(const gemm::GemmConfig& config, const gemm::Task& task, const Peaks& peaks);
 
 struct Ranked {
@@ -37,7 +56,7 @@ struct Ranked {
   Prediction prediction;
 };
 
-// Fastest first. Ties keep their order.
+// Fastest first, by sustained time. Ties keep their order.
 std::vector<Ranked> rank(const std::vector<gemm::GemmConfig>& configs, const gemm::Task& task,
                          const Peaks& peaks);
 

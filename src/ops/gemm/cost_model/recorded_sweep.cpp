@@ -10,6 +10,7 @@ namespace warpwright::cost_model {
 std::string sample_line(const Sample& sample) {
   Json line = problem_to_json(sample.task.problem);
   line["gpu"] = sample.task.device.name;
+  if (sample.sustained) line["sustained"] = true;
   for (std::size_t i = 0; i < sample.configs.size(); ++i) {
     Json row = Json::array();
     gemm::GemmConfig config = sample.configs[i];
@@ -32,6 +33,7 @@ std::vector<Sample> read_sweep(const std::filesystem::path& file) {
     const Json line = Json::parse(text);
     Sample& sample = samples.emplace_back(
         Sample{{problem_from_json(line), device_like(datasheet(line.at("gpu").get<std::string>()))}});
+    sample.sustained = line.value("sustained", false);
     for (const Json& row : line.at("timings")) {
       Json config = gemm::config_to_json({});
       std::size_t column = 0;

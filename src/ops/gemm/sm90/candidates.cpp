@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <limits>
 #include <tuple>
 
+#include "ops/gemm/cost_model/hopper.hpp"
 #include "ops/gemm/problem.hpp"
 #include "ops/gemm/sm90/fit.hpp"
 #include "ops/gemm/sm90/grid.hpp"
@@ -12,17 +13,13 @@
 namespace warpwright::gemm {
 namespace {
 
-// Twice this looks faster in a benchmark whose weights nearly fit the L2, and is slower on really cold ones.
+// About what HBM delivers between one kernel's last load and the next one's first.
 constexpr int kUsualPrefetchKib = 4096;
 
-// A tile is left out if a rough count of its busiest SM's clocks is this far above another tile's.
-constexpr double kSlack = 1.05;
-constexpr double kExpertSlack = 1.25;  // the count knows nothing of tiles that are partly empty
-constexpr double kSlackClocks = 4000;
-constexpr double kHbmBytesPerClock = 19;       // one SM's share of HBM
-constexpr double kStreamedBytesPerClock = 33;  // the most that one SM can draw from it
-constexpr double kCachedBytesPerClock = 50;    // and from the L2, while the others do too
-constexpr double kBriefBytes = 64e6;           // a product so small that the gap between launches counts
+// A config is left out if the cost model puts it this far behind the best.
+constexpr double kSlack = 1.15;
+constexpr double kSlackUs = 1;
+constexpr double kBriefBytes = 64e6;  // a product so small that the gap between launches counts
 
 // How consumers hold a tile's rows, and the columns that suit them and that their registers allow.
 struct ConsumerLayout {
@@ -59,7 +56,7 @@ constexpr std::array<std::pair<int, int>, 6> kMulticasts{{{1, 1}, {2, 1}, {1, 2}
 struct TileCover {
   Tiling tiling;
   i64 patches, capacity;
-  double clocks;  // roughly, of the busiest SM
+  double least_us;
 };
 
 class Generator {
@@ -69,15 +66,22 @@ class Generator {
 
   std::vector<GemmConfig> run() {
     operands_.widened() ? add_widening_layouts() : add_layouts();
-    std::ranges::stable_sort(covers_, {}, &TileCover::clocks);
-    const double slack = problem_.experts > 0 || operands_.widened() ? kExpertSlack : kSlack;
-    std::optional<double> best_clocks;  // of those that fit
+    std::ranges::stable_sort(covers_, {}, &TileCover::least_us);
+    std::vector<double> times_us;
+    double limit_us = std::numeric_limits<double>::infinity();
     for (const TileCover& cover : covers_) {
-      if (!best_clocks || cover.clocks <= slack * *best_clocks + kSlackClocks) add_schedules(cover);
-      if (!best_clocks && !found_.empty()) best_clocks = cover.clocks;
+      if (cover.least_us <= limit_us) add_schedules(cover);
       operands_.widened() ? add_widening_stream_k(cover) : add_stream_k(cover);
+      while (times_us.size() < found_.size()) {
+        times_us.push_back(model_.predict(found_[times_us.size()]).time_us);
+        limit_us = std::min(limit_us, kSlack * times_us.back() + kSlackUs);
+      }
     }
-    return std::move(found_);
+    std::vector<GemmConfig> near_the_best;
+    for (std::size_t i = 0; i < found_.size(); ++i) {
+      if (times_us[i] <= limit_us) near_the_best.push_back(found_[i]);
+    }
+    return near_the_best;
   }
 
  private:
@@ -205,7 +209,7 @@ class Generator {
       if (operands_.epilogue.registers() > 0 && tiling.swapped && !operands_.widened() &&
           accumulators > (operands_.b.scaled() && !operands_.promoted ? 64 : 80))
         continue;
-      covers_.push_back({tiling, patches, capacity, rough_clocks(tiling, ceil_div(patches, capacity))});
+      covers_.push_back({tiling, patches, capacity, model_.least_us(tiling, patches, capacity)});
     }
   }
 
@@ -221,26 +225,6 @@ class Generator {
                     tiling.rows >= layout.least_cols &&
                     tiling.rows <= within_registers(layout, false).most_cols;
            });
-  }
-
-  [[nodiscard]] double rough_clocks(const Tiling& tiling, i64 waves) const {
-    const double tile_m = tiling.swapped ? tiling.cols : tiling.rows;
-    const double tile_n = tiling.swapped ? tiling.rows : tiling.cols;
-    const double readers =
-        static_cast<double>(tiles_along_m(problem_, static_cast<i64>(tile_m))) / busy_experts(problem_);
-    const double b_rows = tile_n * bits(operands_.b.element) / bits(operands_.a.element);  // as wide as A's
-    const double cold_rows = b_rows / readers;
-    const double cached_rows = tile_m / tiling.cluster_n + b_rows / tiling.cluster_m - cold_rows;
-    // For each two bytes of K.
-    const double multiplying = round_up(tiling.rows, kMmaRows) *
-                               std::max(tiling.cols, (operands_.widened() ? 56 : 32) + tiling.cols / 2) /
-                               2048.0;
-    const double loading = 2 * (cold_rows / kStreamedBytesPerClock + cached_rows / kCachedBytesPerClock);
-    const double sending = tiling.cluster_k > 1 ? round_up(tiling.rows, kMmaRows) * tiling.cols / 4.0 : 0;
-    const double each = std::max(multiplying, loading) + std::min(multiplying, loading) / 8;
-    const double busiest = static_cast<double>(waves * ceil_div<i64>(problem_.k, tiling.cluster_k)) * each *
-                           bits(operands_.a.element) / 16;
-    return std::max(busiest, bytes_ / kHbmBytesPerClock / static_cast<double>(sms_)) + sending;
   }
 
   void add_schedules(const TileCover& cover) {
@@ -315,6 +299,8 @@ class Generator {
   i64 sms_;
   double bytes_ = least_bytes(problem_);
   i64 most_rows_ = most_rows_of_a_matrix(problem_);
+  Peaks peaks_ = usual_peaks(task_.device);
+  cost_model::Model model_{task_, peaks_};
   std::vector<TileCover> covers_;
   std::vector<GemmConfig> found_;
 };
@@ -363,6 +349,8 @@ GemmConfig usual_config(const Tiling& tiling, const Task& task) {
   if (grid.patches_m > 1) config.prefetch_kib /= 2;
   config.evict_b = most_rows_of_a_matrix(task.problem) <= i64{geometry.tile_m} * tiling.cluster_m &&
                    task.problem.b.batch != 0;
+  config.alternate_k = is_sustained(task.problem) && geometry.may_alternate && grid.patches > grid.workers &&
+                       !task.options.batch_invariant;
   if (expert_count(task.problem) > 0)
     config.prefetch_kib = 0;  // which weights are wanted is not known in time
   return config;
@@ -385,7 +373,8 @@ std::vector<GemmConfig> launch_variants(const GemmConfig& config, const Task& ta
   }
   if (grid.patches <= 4 * grid.workers) {
     vary(&GemmConfig::prefetch_kib, config.prefetch_kib / 2);
-    vary(&GemmConfig::early_release, !config.early_release);
+    vary(&GemmConfig::prefetch_kib, config.prefetch_kib * 3 / 2);
+    vary(&GemmConfig::prefetch_kib, config.prefetch_kib * 2);
   }
   vary(&GemmConfig::evict_b, !config.evict_b);
   return variants;

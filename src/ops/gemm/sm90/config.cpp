@@ -36,7 +36,7 @@ void for_each_number(Config& config, Visit visit) {
   visit("split_k", config.split_k);
   visit("evict_b", config.evict_b);
   visit("prefetch_kib", config.prefetch_kib);
-  visit("early_release", config.early_release);
+  visit("alternate_k", config.alternate_k);
 }
 
 bool even(const Storage& stored) {
@@ -192,7 +192,7 @@ std::string describe(const GemmConfig& config) {
   text += fmt::format(" g{}", config.group_m);
   if (config.evict_b) text += " evict";
   if (config.prefetch_kib > 0) text += fmt::format(" pf{}", config.prefetch_kib);
-  return config.early_release ? text + " early" : text;
+  return config.alternate_k ? text + " alternate" : text;
 }
 
 Json config_to_json(const GemmConfig& config) {

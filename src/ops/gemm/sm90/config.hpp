@@ -22,9 +22,9 @@ struct GemmConfig {
   int waves = 1;    // persistent, with at most this many blocks for each SM; 0: tiled, a block for each tile
   int group_m = 8;  // rows of patches in a band of the tile order
   int split_k = 1;  // with tiling.stream_k: equal shares of each tile, or 1 for even ranges over all tiles
-  bool evict_b = false;        // B is read once, so it should leave the L2 first
-  int prefetch_kib = 0;        // of B, over all blocks, while the previous kernel is still running
-  bool early_release = false;  // the next kernel may move in at once, not after our last load
+  bool evict_b = false;      // B is read once, so it should leave the L2 first
+  int prefetch_kib = 0;      // of B, over all blocks, while the previous kernel is still running
+  bool alternate_k = false;  // every other wave of large 16-bit tiles runs backwards, into what the L2 holds
 
   bool operator==(const GemmConfig&) const = default;
 };

@@ -109,6 +109,8 @@ class Rules {
     if (task_.options.batch_invariant && (t_.stream_k || t_.cluster_k > 1 || t_.consumers_k > 1)) {
       return refuse("dividing K would make a row's bits depend on its batch");
     }
+    if (task_.options.batch_invariant && config_.alternate_k)
+      return refuse("taking K backwards in some tiles would make a row's bits depend on its place");
     return true;
   }
 

@@ -8,6 +8,8 @@
 namespace warpwright::gemm {
 namespace {
 
+constexpr int kMostPrefetchKib = 1 << 16;  // more than any L2 holds
+
 std::size_t slots(const GemmConfig& config, const Geometry& geometry, const Grid& grid) {
   return grid.shared_patches == 0 ? 0 : grid.workers * geometry.cluster * config.tiling.consumers;
 }
@@ -81,6 +83,43 @@ Schedule schedule_of(const GemmConfig& config, const Grid& grid) {
           .workers = static_cast<int>(grid.workers),
           .whole_patches = static_cast<int>(grid.patches - grid.shared_patches),
           .shared_patches = static_cast<int>(grid.shared_patches)};
+}
+
+Divisor alternating_wave(GemmConfig config, const Geometry& geometry, const GemmProblem& problem,
+                         int capacity) {
+  config.waves = 1;  // so that queueing more blocks changes no bits
+  const Grid grid = grid_of(config, geometry, problem, capacity);
+  return Divisor(static_cast<int>(config.alternate_k ? grid.workers : grid.patches));
+}
+
+bool is_sustained(const GemmProblem& problem) {
+  return std::min(problem.m, problem.n) > 1024 && flops(problem) >= 0x1p35 && expert_count(problem) == 0 &&
+         !is_scaled(problem) && !is_widened(problem);
+}
+
+std::optional<FirstRuns> first_runs(const GemmConfig& config, const Geometry& geometry,
+                                    const GemmProblem& problem, const Grid& grid) {
+  const Tiling& tiling = config.tiling;
+  const Operands operands = operands_of(problem);
+  const bool starts_evenly = !tiling.stream_k || config.split_k > 1;
+  if (!has_first_runs(operands) || !starts_evenly || problem.batch > 1 || part_count(problem) > 1)
+    return std::nullopt;
+  const i64 element_bytes = bits(operands.b.element) / 8;
+  const i64 row_bytes = storage_b(problem).row_stride * element_bytes;
+  const i64 shares = i64{tiling.cluster_k} * config.split_k;
+  const i64 depth = std::min(problem.k / shares, grid.steps / shares * tiling.tile_k);
+  const i64 patches_n =
+      ceil_div(grid.workers / config.split_k, std::min<i64>(grid.patches_m, config.group_m));
+  const i64 columns = std::min(problem.n, patches_n * tiling.cluster_n * geometry.tile_n);
+  const i64 most = std::min(config.prefetch_kib, kMostPrefetchKib) * 1024 / FirstRuns::kRunBytes / shares;
+  const i64 along = (operands.b_major_n ? columns : depth) * element_bytes / FirstRuns::kRunBytes;
+  if (along == 0) return std::nullopt;
+  const i64 rows = operands.b_major_n ? std::min(most / along, depth) : columns;
+  return FirstRuns{.row_bytes = row_bytes,
+                   .share_bytes = depth * (operands.b_major_n ? row_bytes : element_bytes),
+                   .rows = Divisor(static_cast<int>(std::max<i64>(rows, 1))),
+                   .shares = Divisor(static_cast<int>(shares)),
+                   .count = static_cast<u32>(std::min(most, rows * along) * shares)};
 }
 
 std::size_t flag_bytes(const GemmConfig& config, const Geometry& geometry, const Grid& grid) {

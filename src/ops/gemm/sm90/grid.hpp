@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "kernels/gemm/schedule.hpp"
 #include "ops/gemm/sm90/config.hpp"
@@ -41,6 +42,20 @@ Grid grid_of(const GemmConfig& config, const Geometry& geometry, const GemmProbl
 
 // For a config that fits, whose counts are then under 2^31.
 Schedule schedule_of(const GemmConfig& config, const Grid& grid);
+
+// The patches that take K one way before as many take it the other. All of them, unless the config
+// alternates.
+Divisor alternating_wave(GemmConfig config, const Geometry& geometry, const GemmProblem& problem,
+                         int capacity);
+
+// What the first wave reads of B first, up to the config's prefetch. Nothing where that is no simple box, so
+// that each block must ask for its own.
+std::optional<FirstRuns> first_runs(const GemmConfig& config, const Geometry& geometry,
+                                    const GemmProblem& problem, const Grid& grid);
+
+// Whether the product is one of training or of a long prompt, which keep the card at its power limit. These
+// are judged by their time under a sustained load. Only 16-bit tiles differ enough in energy to matter.
+bool is_sustained(const GemmProblem& problem);
 
 // The workspace holds the flags, then the partial sums.
 std::size_t flag_bytes(const GemmConfig& config, const Geometry& geometry, const Grid& grid);

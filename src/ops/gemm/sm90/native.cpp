@@ -90,16 +90,20 @@ class NativeRunner final : public Runner {
     params_.rows.row_stride = storage_a(problem_).row_stride;
     params_.b_policy = config.evict_b ? ptx::kEvictFirst : ptx::kEvictNormal;
     params_.constant_b = problem_.constant_b;
-    params_.early_release = config.early_release;
     params_.k_blocks = static_cast<int>(scale_blocks(problem_.k, spec_.operands.b.scale.depth));
     params_.first_up_row = part_count(problem_) == 1 ? static_cast<int>(problem_.n / 2) : 0;
     params_.b_scale_shift = std::countr_zero<unsigned>(std::max(1, b_format(problem_).scale.rows));
     params_.experts = static_cast<int>(expert_count(problem_));
     params_.group_m = Divisor(config.group_m);
     params_.patches_n = Divisor(static_cast<int>(grid.patches_n));
-    const i64 loaders = std::min<i64>(shape_.blocks[0], task.usable_sms()) / config.tiling.cluster_m;
-    params_.prefetch_steps =
-        static_cast<int>(ceil_div<i64>(i64{config.prefetch_kib} * 1024, loaders * geometry_.b_bytes));
+    params_.wave = alternating_wave(config, geometry_, problem_, capacity);
+    if (const auto runs = first_runs(config, geometry_, problem_, grid)) {
+      params_.first_runs = *runs;
+    } else {
+      const i64 loaders = std::min<i64>(shape_.blocks[0], task.usable_sms()) / config.tiling.cluster_m;
+      params_.prefetch_steps =
+          static_cast<int>(ceil_div<i64>(i64{config.prefetch_kib} * 1024, loaders * geometry_.b_bytes));
+    }
   }
 
   [[nodiscard]] std::size_t workspace_bytes() const override { return workspace_bytes_; }
@@ -109,6 +113,7 @@ class NativeRunner final : public Runner {
     GemmParams params = params_;
     if (!problem_.norm) a_.encode(params.a, arguments.a);
     auto b = arguments.b;
+    params.first_runs.b = static_cast<const u8*>(b[0]);
     if (geometry_.gated && part_count(problem_) == 1) {
       b[1] = static_cast<const std::byte*>(b[0]) + b_row_offset(problem_, problem_.n / 2);
     }
