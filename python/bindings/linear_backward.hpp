@@ -65,6 +65,14 @@ class Matrix {
   std::array<std::int64_t, 2> shape_{}, strides_{};
 };
 
+// Contiguous, with the leading axes of `like`.
+inline Allocation new_rows(nanobind::handle like, std::int64_t columns) {
+  const Sizes sizes = view(like).shape;
+  std::vector<std::int64_t> shape(sizes.begin(), sizes.end());
+  shape.back() = columns;
+  return new_empty(like, shape);
+}
+
 // A weight's rows, and its stride along a row.
 using WeightLayout = std::pair<std::int64_t, std::int64_t>;
 
@@ -113,27 +121,24 @@ class LinearBackward {
 
   // The gradient of `x`, then that of each weight, with None for those that are not wanted.
   nanobind::list run(std::string_view backend, const Settings& settings) {
-    nanobind::object grad_x = nanobind::none();
+    Allocation grad_x{nanobind::none()};
     nanobind::list gradients;
     for (Part& part : parts_) {
       if (part.for_x) {
-        const Sizes sizes = view(grad_).shape;
-        std::vector<std::int64_t> shape(sizes.begin(), sizes.end());
-        shape.back() = depth_;
-        nanobind::object sum = new_empty(grad_, shape);
-        if (!grad_x.is_none()) part.for_x->set_addend(view(grad_x).data);
-        part.for_x->launch(view(sum).data, backend, settings);
+        Allocation sum = new_rows(grad_, depth_);
+        if (!grad_x.tensor.is_none()) part.for_x->set_addend(grad_x.data);
+        part.for_x->launch(sum.data, backend, settings);
         grad_x = std::move(sum);
       }
-      nanobind::object grad_weight = nanobind::none();
+      Allocation grad_weight{nanobind::none()};
       if (part.for_weight) {
         grad_weight = part.transposed ? new_column_major(grad_, part.shape[0], part.shape[1])
                                       : new_empty(grad_, part.shape);
-        part.for_weight->launch(view(grad_weight).data, backend, settings);
+        part.for_weight->launch(grad_weight.data, backend, settings);
       }
-      gradients.append(grad_weight);
+      gradients.append(grad_weight.tensor);
     }
-    gradients.insert(0, grad_x);
+    gradients.insert(0, grad_x.tensor);
     return gradients;
   }
 

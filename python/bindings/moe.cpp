@@ -95,11 +95,11 @@ nb::object run_block(nb::handle tensor, nb::handle gate_up, nb::handle down, nb:
 
   Stream stream = current_stream(x->device);
   const auto plan = cached_plan<MoePlan, MoeHash>(*problem, options_on(stream, x->device, backend, settings));
-  nb::object y = new_empty(tensor, x->shape);
+  const Allocation y = new_empty(tensor, x->shape);
   const Scratch scratch(tensor, plan.workspace_bytes());
-  plan.launch({x->data, chosen->data, shares->data, first->weights, second->weights, view(y).data},
+  plan.launch({x->data, chosen->data, shares->data, first->weights, second->weights, y.data},
               scratch.workspace(), stream);
-  return y;
+  return y.tensor;
 }
 
 // The outputs are new tensors of the right kinds, and there is at least one token.
@@ -131,14 +131,14 @@ nb::object combine_rows(nb::handle tensor, nb::handle positions, const Settings&
   const std::int64_t top = places->shape[1];
   if (!is_matrix(places, *rows, tokens, top) || rows->shape[0] != tokens * top) return nb::none();
   moe::validate_routing({tokens, 1, top, rows->shape[1]});
-  nb::object y = new_empty(tensor, std::array{tokens, rows->shape[1]});
-  if (tokens == 0) return y;
+  const Allocation y = new_empty(tensor, std::array{tokens, rows->shape[1]});
+  if (tokens == 0) return y.tensor;
   Stream stream = current_stream(rows->device);
   kernels_for(*rows, stream, settings)
-      .combine({rows->data, static_cast<const int*>(places->data), view(y).data, static_cast<int>(tokens),
+      .combine({rows->data, static_cast<const int*>(places->data), y.data, static_cast<int>(tokens),
                 static_cast<int>(top), static_cast<int>(rows->shape[1])},
                stream);
-  return y;
+  return y.tensor;
 }
 
 nb::object narrow_experts(nb::handle tensor, nb::handle weights, nb::handle scale, nb::handle ends,
@@ -149,15 +149,15 @@ nb::object narrow_experts(nb::handle tensor, nb::handle weights, nb::handle scal
   const auto experts = read_experts(*x, n, x->shape[1], weights, scale, nb::none(), packing);
   const auto totals = try_view(ends);
   if (!experts || ends_in(totals, *x) == nullptr || totals->shape[0] != experts->count) return nb::none();
-  nb::object y = new_empty(tensor, std::array{x->shape[0], n});
+  const Allocation y = new_empty(tensor, std::array{x->shape[0], n});
   launch_product(moe::expert_product(x->shape[0], n, x->shape[1], experts->count, *x->dtype, experts->format),
                  {.a = x->data,
                   .b = {experts->weights.data},
-                  .d = view(y).data,
+                  .d = y.data,
                   .b_scales = experts->weights.scales,
                   .ends = ends_in(totals, *x)},
                  plan_options(x->device, backend, settings), tensor);
-  return y;
+  return y.tensor;
 }
 
 nb::object grouped_outer_products(nb::handle left, nb::handle right, nb::handle ends,
@@ -181,10 +181,10 @@ nb::object grouped_outer_products(nb::handle left, nb::handle right, nb::handle 
                             .a = strides(*a),
                             .b = strides(*b),
                             .grouped_k = true};
-  nb::object result = new_empty(left, std::array{problem.batch, problem.m, problem.n});
-  launch_product(problem, {.a = a->data, .b = {b->data}, .d = view(result).data, .ends = ends_in(totals, *a)},
+  const Allocation result = new_empty(left, std::array{problem.batch, problem.m, problem.n});
+  launch_product(problem, {.a = a->data, .b = {b->data}, .d = result.data, .ends = ends_in(totals, *a)},
                  plan_options(a->device, "auto", settings), left);
-  return result;
+  return result.tensor;
 }
 
 }  // namespace

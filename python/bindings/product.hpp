@@ -218,10 +218,9 @@ class Product {
   }
 
   nanobind::object run(std::string_view backend, const Settings& settings) {
-    nanobind::object output = is_scaled() ? new_empty(tensor_a_, output_shape(), output_type(problem_))
-                                          : new_empty(tensor_a_, output_shape());
-    launch(view(output).data, backend, settings);
-    return output;
+    Allocation output = new_empty(tensor_a_, output_shape(), output_type(problem_));
+    launch(output.data, backend, settings);
+    return std::move(output.tensor);
   }
 
   // Declines an output that may share memory with an input, or with itself.

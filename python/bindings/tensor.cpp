@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <stdexcept>
-#include <string>
 #include <utility>
 
 #include "exchange_table.hpp"
@@ -59,15 +58,56 @@ bool lacks_memory(nb::handle tensor, const nb::dlpack::dltensor& raw) {
   return address == nb::cast<std::uint64_t>(tensor.attr("storage_offset")()) * (raw.dtype.bits / 8);
 }
 
-template <class... Keywords>
-nb::object call_new_empty(nb::handle like, Sizes shape, Keywords&&... keywords) {
-  static const nb::handle kMethod = PyUnicode_InternFromString("new_empty");
-  auto sizes = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(shape.size())));
-  if (!sizes.is_valid()) throw nb::python_error();
-  for (Py_ssize_t axis = 0; const std::int64_t size : shape) {
-    PyTuple_SetItem(sizes.ptr(), axis++, nb::int_(size).release().ptr());
+// What `warpwright._compat.allocator` gives, and PyTorch's types. They are never released.
+struct Allocator {
+  nb::handle empty_strided, current_device;
+  std::array<nb::handle, 3> floats;  // in the order of DType
+  nb::handle uint8;
+};
+
+const Allocator& allocator() {
+  static const Allocator* found = nullptr;  // as in `exchange`
+  if (found != nullptr) return *found;
+  const nb::object functions =
+      nb::module_::import_("warpwright._compat").attr("allocator")(device_type() == nb::device::cuda::value);
+  const auto function = [&](int index) { return nb::object(functions[index]).release(); };
+  const auto type = [](const char* name) { return nb::getattr(nb::module_::import_("torch"), name).release(); };
+  found = new Allocator{
+      function(0), function(1), {type("bfloat16"), type("float16"), type("float32")}, type("uint8")};
+  return *found;
+}
+
+// For a tensor that `try_view` takes, or that was just allocated.
+nb::dlpack::dltensor describe(nb::handle tensor) {
+  nb::dlpack::dltensor raw;
+  if (exchange().describe(tensor.ptr(), &raw) != 0) throw nb::python_error();
+  return raw;
+}
+
+// Contiguous along the last axis, or along the first.
+Allocation allocate(nb::handle like, Sizes shape, nb::handle dtype, bool column_major = false) {
+  const auto rank = static_cast<Py_ssize_t>(shape.size());
+  const nb::object sizes = nb::steal(PyTuple_New(rank));
+  const nb::object strides = nb::steal(PyTuple_New(rank));
+  if (!sizes.is_valid() || !strides.is_valid()) throw nb::python_error();
+  std::uint64_t stride = 1;  // PyTorch refuses a size that makes it wrap around
+  for (Py_ssize_t step = 0; step < rank; ++step) {
+    const Py_ssize_t axis = column_major ? step : rank - 1 - step;
+    PyTuple_SetItem(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+    PyTuple_SetItem(strides.ptr(), axis, nb::int_(stride).release().ptr());
+    stride *= std::max<std::int64_t>(shape[axis], 1);
   }
-  return like.attr(kMethod)(sizes, std::forward<Keywords>(keywords)...);
+  const Allocator& torch = allocator();
+  nb::object tensor = nb::cast<int>(torch.current_device()) == describe(like).device.device_id
+                          ? torch.empty_strided(sizes, strides, dtype)
+                          : like.attr("new_empty_strided")(sizes, strides, nb::arg("dtype") = dtype);
+  const nb::dlpack::dltensor raw = describe(tensor);
+  return {std::move(tensor), static_cast<std::byte*>(raw.data) + raw.byte_offset};
+}
+
+nb::object dtype_of(nb::handle tensor) {
+  static const nb::handle kName = PyUnicode_InternFromString("dtype");
+  return tensor.attr(kName);
 }
 
 }  // namespace
@@ -105,41 +145,18 @@ Stream current_stream(int device) {
   return static_cast<Stream>(stream);
 }
 
-nb::object new_empty(nb::handle like, Sizes shape) { return call_new_empty(like, shape); }
+Allocation new_empty(nb::handle like, Sizes shape) { return allocate(like, shape, dtype_of(like)); }
 
-nb::object new_empty(nb::handle like, Sizes shape, DType dtype) {
-  constexpr std::array kNames{"bfloat16", "float16", "float32"};
-  static std::array<nb::handle, kNames.size()> types;
-  const auto index = static_cast<std::size_t>(dtype);
-  if (!types.at(index)) types[index] = nb::getattr(nb::module_::import_("torch"), kNames[index]).release();
-  return call_new_empty(like, shape, nb::arg("dtype") = types[index]);
+Allocation new_empty(nb::handle like, Sizes shape, DType dtype) {
+  return allocate(like, shape, allocator().floats.at(static_cast<std::size_t>(dtype)));
 }
 
-nb::object new_column_major(nb::handle like, std::int64_t rows, std::int64_t columns) {
-  return like.attr("new_empty_strided")(nb::make_tuple(rows, columns), nb::make_tuple(1, rows));
+Allocation new_column_major(nb::handle like, std::int64_t rows, std::int64_t columns) {
+  return allocate(like, std::array{rows, columns}, dtype_of(like), true);
 }
 
-Scratch::Scratch(nb::handle like, std::size_t bytes) {
-  if (bytes == 0) return;
-  auto size = static_cast<std::int64_t>(bytes);
-  nb::dlpack::dltensor prototype{.device = {device_type(), view(like).device},
-                                 .ndim = 1,
-                                 .dtype = nb::dtype<std::uint8_t>(),
-                                 .shape = &size};
-  // This skips Python, which would cost the host as much as a launch.
-  ManagedTensor* made = nullptr;
-  std::string failure;
-  const auto report = [](void* text, const char* /*kind*/, const char* message) {
-    *static_cast<std::string*>(text) = message;
-  };
-  if (exchange().allocate(&prototype, &made, &failure, report) != 0) {
-    const bool is_full = failure.find("out of memory") != std::string::npos;
-    const nb::object out_of_memory = nb::module_::import_("torch").attr("OutOfMemoryError");
-    PyErr_SetString(is_full ? out_of_memory.ptr() : PyExc_RuntimeError, failure.c_str());
-    throw nb::python_error();
-  }
-  owner_.reset(made, made->release);
-  workspace_ = {.data = static_cast<std::byte*>(made->tensor.data) + made->tensor.byte_offset, .bytes = bytes};
+Scratch::Scratch(nb::handle like, std::size_t bytes) : bytes_(bytes) {
+  if (bytes > 0) memory_ = allocate(like, std::array{static_cast<std::int64_t>(bytes)}, allocator().uint8);
 }
 
 }  // namespace warpwright::python

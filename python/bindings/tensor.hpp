@@ -1,4 +1,4 @@
-// PyTorch's tensors, streams and allocator, reached through DLPack so that nothing links against PyTorch.
+// PyTorch's tensors, streams and allocator, reached through DLPack and Python so that nothing links against PyTorch.
 // Everything here needs the GIL.
 #pragma once
 
@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 
@@ -40,14 +39,20 @@ TensorView view(nanobind::handle tensor);
 
 Stream current_stream(int device);
 
+// A new tensor, and its memory.
+struct Allocation {
+  nanobind::object tensor;
+  void* data = nullptr;
+};
+
 // An uninitialised, contiguous tensor with the type and device of `like`.
-nanobind::object new_empty(nanobind::handle like, Sizes shape);
+Allocation new_empty(nanobind::handle like, Sizes shape);
 
 // The same, of bf16, fp16 or fp32.
-nanobind::object new_empty(nanobind::handle like, Sizes shape, DType dtype);
+Allocation new_empty(nanobind::handle like, Sizes shape, DType dtype);
 
 // An uninitialised matrix with contiguous columns, and the type and device of `like`.
-nanobind::object new_column_major(nanobind::handle like, std::int64_t rows, std::int64_t columns);
+Allocation new_column_major(nanobind::handle like, std::int64_t rows, std::int64_t columns);
 
 // One launch's workspace. PyTorch's allocator reuses it only in stream order, and under capture takes it from
 // the graph's own pool, so it may go as soon as the launch is queued.
@@ -56,11 +61,11 @@ class Scratch {
   // Allocates on the device of the tensor `like`, unless `bytes` is 0.
   Scratch(nanobind::handle like, std::size_t bytes);
 
-  [[nodiscard]] Workspace workspace() const { return workspace_; }
+  [[nodiscard]] Workspace workspace() const { return {.data = memory_.data, .bytes = bytes_}; }
 
  private:
-  std::shared_ptr<void> owner_;
-  Workspace workspace_;
+  Allocation memory_;
+  std::size_t bytes_;
 };
 
 }  // namespace warpwright::python

@@ -20,14 +20,9 @@ static_assert(DLPACK_MAJOR_VERSION == 1);
 SAME(major_version, header.version.major);
 SAME(minor_version, header.version.minor);
 SAME(previous, header.prev_api);
-SAME(allocate, managed_tensor_allocator);
 SAME(describe, dltensor_from_py_object_no_sync);
 SAME(current_stream, current_work_stream);
 static_assert(sizeof(nanobind::dlpack::dltensor) == sizeof(DLTensor));
-
-using Managed = warpwright::python::ManagedTensor;
-static_assert(offsetof(Managed, release) == offsetof(DLManagedTensorVersioned, deleter));
-static_assert(offsetof(Managed, tensor) == offsetof(DLManagedTensorVersioned, dl_tensor));
 """
 
 
