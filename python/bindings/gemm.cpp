@@ -5,7 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "linear_backward.hpp"
+#include "backward.hpp"
 #include "product.hpp"
 
 namespace nb = nanobind;
@@ -14,13 +14,13 @@ namespace warpwright::python {
 namespace {
 
 nb::object linear(nb::handle x, const nb::tuple& weights, nb::handle bias, nb::handle residual,
-                  std::string_view activation, std::string_view backend, const Settings& settings,
-                  bool tf32) {
+                  std::string_view activation, std::string_view backend, const Settings& settings) {
   Product product;
-  const bool fits = product.set_a(x, false, tf32) && product.set_weights(weights) &&
+  const bool fits = product.set_a(x, false) && product.set_weights(weights) &&
                     product.set_activation(parse_activation(activation)) &&
                     (bias.is_none() || product.set_bias(bias)) &&
                     (residual.is_none() || product.set_residual(residual));
+  product.follow_precision();
   return fits ? product.run(backend, settings) : nb::none();
 }
 
@@ -28,27 +28,28 @@ nb::object narrow_linear(nb::handle x, const nb::tuple& weights, const nb::tuple
                          nb::handle residual, std::string_view format, const nb::tuple& widths,
                          std::string_view activation, std::string_view backend, const Settings& settings) {
   Product product;
-  const bool fits =
-      product.set_a(x, false, false) && product.set_narrow_weights(weights, scales, format, widths) &&
-      product.set_activation(parse_activation(activation)) && (bias.is_none() || product.set_bias(bias)) &&
-      (residual.is_none() || product.set_residual(residual)) && product.has_aligned_epilogue();
+  const bool fits = product.set_a(x, false) && product.set_narrow_weights(weights, scales, format, widths) &&
+                    product.set_activation(parse_activation(activation)) &&
+                    (bias.is_none() || product.set_bias(bias)) &&
+                    (residual.is_none() || product.set_residual(residual)) && product.has_aligned_epilogue();
   return fits ? product.run(backend, settings) : nb::none();
 }
 
 nb::object linear_backward(nb::handle grad, nb::handle x, const nb::list& weights,
                            std::vector<WeightLayout> layouts, const std::vector<bool>& wanted,
-                           std::string_view backend, const Settings& settings, bool tf32) {
-  LinearBackward backward(grad, tf32);
+                           std::string_view backend, const Settings& settings) {
+  LinearBackward backward(grad);
   if (!backward.read(x, weights, std::move(layouts), wanted)) return nb::none();
   return backward.run(backend, settings);
 }
 
 nb::object matmul(nb::handle a, nb::handle b, nb::handle out, std::string_view backend,
-                  const Settings& settings, bool tf32) {
+                  const Settings& settings) {
   Product product;
   const auto right = try_view(b);
-  if (!right || !product.set_a(a, right->shape.size() > 2, tf32) || !product.set_b(*right, false))
+  if (!right || !product.set_a(a, right->shape.size() > 2) || !product.set_b(*right, false))
     return nb::none();
+  product.follow_precision();
   if (out.is_none()) return product.run(backend, settings);
   return product.run_into(out, backend, settings) ? nb::borrow(out) : nb::none();
 }
@@ -57,8 +58,8 @@ nb::object matmul(nb::handle a, nb::handle b, nb::handle out, std::string_view b
 bool add_product(nb::handle a, nb::handle b, nb::handle total, const Settings& settings) {
   Product product;
   const auto right = try_view(b);
-  return right && product.set_a(a, false, false) && product.set_b(*right, false) &&
-         product.set_residual(total) && product.run_into(total, "auto", settings);
+  return right && product.set_a(a, false) && product.set_b(*right, false) && product.set_residual(total) &&
+         product.run_into(total, "auto", settings);
 }
 
 // The product of experts, into rows that may be padded. False if the tensors cannot be taken.
@@ -95,12 +96,14 @@ nb::object grouped_linear(nb::handle x, nb::handle weights, nb::handle ends, nb:
 void bind_gemm(nb::module_& module) {
   using namespace nb::literals;
   module.def("linear", linear, "x"_a, "weights"_a, "bias"_a.none(), "residual"_a.none(), "activation"_a,
-             "backend"_a, "settings"_a, "tf32"_a);
+             "backend"_a, "settings"_a);
   module.def("narrow_linear", narrow_linear, "x"_a, "weights"_a, "scales"_a, "bias"_a.none(),
              "residual"_a.none(), "format"_a, "widths"_a, "activation"_a, "backend"_a, "settings"_a);
   module.def("linear_backward", linear_backward, "grad"_a, "x"_a.none(), "weights"_a, "layouts"_a, "wanted"_a,
-             "backend"_a, "settings"_a, "tf32"_a);
-  module.def("matmul", matmul, "a"_a, "b"_a.none(), "out"_a.none(), "backend"_a, "settings"_a, "tf32"_a);
+             "backend"_a, "settings"_a);
+  module.def("matmul", matmul, "a"_a, "b"_a.none(), "out"_a.none(), "backend"_a, "settings"_a);
+  module.def("matmul_backward", matmul_backward, "grad"_a, "a"_a.none(), "b"_a.none(), "backend"_a,
+             "settings"_a);
   module.def("add_product", add_product);
   module.def("grouped_into", grouped_into);
   module.def("scaled_linear", scaled_linear, "x"_a, "weight"_a.none(), "x_scale"_a.none(),

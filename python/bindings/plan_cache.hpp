@@ -21,17 +21,17 @@
 
 namespace warpwright::python {
 
-// The fields of `warpwright._settings.Settings`.
-using Settings = std::tuple<bool, int, bool, bool>;
+// A `warpwright._settings.Settings`. A caster would fetch each field of such a subclass through Python.
+using Settings = nanobind::tuple;
 
 inline PlanOptions plan_options(int device, std::string_view backend, const Settings& settings) {
-  const auto [tune, sm_limit, batch_invariant, beside_collectives] = settings;
+  if (settings.size() != 4) throw nanobind::type_error("settings have four fields");
   return {.device = device,
           .backend = parse_backend(backend),
-          .tune = tune,
-          .sm_limit = sm_limit,
-          .batch_invariant = batch_invariant,
-          .beside_collectives = beside_collectives};
+          .tune = nanobind::cast<bool>(settings[0]),
+          .sm_limit = nanobind::cast<int>(settings[1]),
+          .batch_invariant = nanobind::cast<bool>(settings[2]),
+          .beside_collectives = nanobind::cast<bool>(settings[3])};
 }
 
 inline std::size_t hash_sizes(std::initializer_list<std::int64_t> sizes) {

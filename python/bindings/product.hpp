@@ -39,13 +39,13 @@ inline void launch_product(const GemmProblem& problem, const GemmArguments& argu
 class Product {
  public:
   // With `batched`, all but the last two axes are a batch; otherwise all but the last are rows.
-  bool set_a(nanobind::handle tensor, bool batched, bool tf32) {
+  bool set_a(nanobind::handle tensor, bool batched) {
     const auto a = try_view(tensor);
-    return a && set_a(tensor, *a, batched, tf32);
+    return a && set_a(tensor, *a, batched);
   }
 
   // `like` has the type and device of `a`. The sizes of `a` are borrowed, and `launch` does not read them.
-  bool set_a(nanobind::handle like, const TensorView& a, bool batched, bool tf32) {
+  bool set_a(nanobind::handle like, const TensorView& a, bool batched) {
     if (!a.dtype || a.shape.empty()) return false;
     tensor_a_ = like;
     a_ = a;
@@ -57,11 +57,16 @@ class Product {
     problem_.batch = matrices->batch.size;
     problem_.m = matrices->rows.size;
     problem_.k = matrices->columns.size;
-    problem_.dtype = tf32 && a.dtype == DType::fp32 ? DType::tf32 : *a.dtype;
+    problem_.dtype = *a.dtype;
     problem_.layout = layout_of(operand->transposed, false);
     problem_.a = operand->strides;
     arguments_.a = a.data;
     return true;
+  }
+
+  // After `set_a`: takes float32 at the precision that PyTorch is set to.
+  void follow_precision() {
+    if (problem_.dtype == DType::fp32 && allows_tf32()) problem_.dtype = DType::tf32;
   }
 
   // `stored_n_by_k` is true for a linear layer's weight.
@@ -98,7 +103,7 @@ class Product {
   // A and B for products that have no fallback for odd layouts: those in 8 bits, and those of experts.
   bool set_aligned(nanobind::handle x, nanobind::handle weights, bool experts) {
     const auto b = try_view(weights);
-    if (!set_a(x, false, false) || !b || !b->dtype || b->device != a_.device) return false;
+    if (!set_a(x, false) || !b || !b->dtype || b->device != a_.device) return false;
     if (b->shape.size() != (experts ? 3 : 2) || b->shape.back() != problem_.k) return false;
     if (experts && (a_.shape.size() != 2 || b->shape[0] == 0)) return false;
     if (size_bytes(problem_.dtype) > (experts ? 2 : 1)) return false;

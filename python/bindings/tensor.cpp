@@ -71,7 +71,9 @@ const Allocator& allocator() {
   const nb::object functions =
       nb::module_::import_("warpwright._compat").attr("allocator")(device_type() == nb::device::cuda::value);
   const auto function = [&](int index) { return nb::object(functions[index]).release(); };
-  const auto type = [](const char* name) { return nb::getattr(nb::module_::import_("torch"), name).release(); };
+  const auto type = [](const char* name) {
+    return nb::getattr(nb::module_::import_("torch"), name).release();
+  };
   found = new Allocator{
       function(0), function(1), {type("bfloat16"), type("float16"), type("float32")}, type("uint8")};
   return *found;
@@ -143,6 +145,12 @@ Stream current_stream(int device) {
   void* stream = nullptr;
   if (exchange().current_stream(device_type(), device, &stream) != 0) throw nb::python_error();
   return static_cast<Stream>(stream);
+}
+
+bool allows_tf32() {
+  static nb::handle flags;  // as in `exchange`
+  if (!flags.is_valid()) flags = nb::getattr(nb::module_::import_("torch.backends.cuda"), "matmul").release();
+  return flags.attr("fp32_precision").equal(nb::str("tf32"));
 }
 
 Allocation new_empty(nb::handle like, Sizes shape) { return allocate(like, shape, dtype_of(like)); }

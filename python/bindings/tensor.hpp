@@ -1,5 +1,5 @@
-// PyTorch's tensors, streams and allocator, reached through DLPack and Python so that nothing links against PyTorch.
-// Everything here needs the GIL.
+// PyTorch's tensors, streams and allocator, reached through DLPack and Python so that nothing links against
+// PyTorch. Everything here needs the GIL.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -38,6 +38,9 @@ std::optional<TensorView> try_view(nanobind::handle tensor);
 TensorView view(nanobind::handle tensor);
 
 Stream current_stream(int device);
+
+// Whether PyTorch is set to multiply float32 as TF32.
+bool allows_tf32();
 
 // A new tensor, and its memory.
 struct Allocation {

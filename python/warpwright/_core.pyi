@@ -29,7 +29,6 @@ def linear(
     activation: str,
     backend: str,
     settings: Settings,
-    tf32: bool,
 ) -> Tensor | None: ...
 def grouped_into(x: Tensor, weights: Tensor, ends: Tensor, out: Tensor, settings: Settings, /) -> bool: ...
 def add_product(a: Tensor, b: Tensor, total: Tensor, settings: Settings, /) -> bool: ...
@@ -151,11 +150,11 @@ def linear_backward(
     wanted: Sequence[bool],
     backend: str,
     settings: Settings,
-    tf32: bool,
 ) -> list[Tensor | None] | None: ...
-def matmul(
-    a: Tensor, b: Tensor, out: Tensor | None, backend: str, settings: Settings, tf32: bool
-) -> Tensor | None: ...
+def matmul(a: Tensor, b: Tensor, out: Tensor | None, backend: str, settings: Settings) -> Tensor | None: ...
+def matmul_backward(
+    grad: Tensor, a: Tensor | None, b: Tensor | None, backend: str, settings: Settings
+) -> tuple[Tensor | None, Tensor | None] | None: ...
 def scaled_linear(
     x: Tensor,
     weight: Tensor,

@@ -56,7 +56,3 @@ def autocast(given: Any) -> Any:
     if is_weight and type(given) in PLAIN_TYPES and given.layout is torch.strided and not given.is_nested:
         return cached_cast(given)
     return given.to(dtype=dtype)  # the keyword spares a search among overloads
-
-
-def allows_tf32() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")

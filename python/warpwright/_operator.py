@@ -92,7 +92,7 @@ class Operator(Generic[_Result]):
         saved_early = chosen is RECORDED and in_backward() and self._save_early(arguments)
         result = None if is_profiling() else self.launch(*arguments)
         if result is not None:
-            return result if chosen is DIRECT else _record((self, arguments, result, saved_early), *tensors)
+            return result if chosen is DIRECT else record((self, arguments, result, saved_early), *tensors)
         result = self._run(arguments, is_profiling())
         if result is None:  # what is declined even when prepared is no plain memory, such as a meta tensor
             if not saved_early:
@@ -185,7 +185,8 @@ class _Recorded(torch.autograd.Function):
 
 
 _record_any: Callable[..., Any] = _Recorded.apply
-_record = _compat.plain_apply(_Recorded)
+# Takes (operator, arguments, result, whether it saved early), then the tensors, which must be plain.
+record = _compat.plain_apply(_Recorded)
 
 
 def _refuse_gradients(_saved: object, notes: Any, wanted: Sequence[bool], *grads: Tensor | None) -> Gradients:

@@ -8,7 +8,7 @@ import torch
 
 import warpwright as ww
 
-PRODUCTS = ("linear", "linear_backward", "matmul", "scaled_linear", "grouped_linear")
+PRODUCTS = ("linear", "linear_backward", "matmul", "matmul_backward", "scaled_linear", "grouped_linear")
 NARROW = ("narrow_linear", "pack", "unpack", "widen")
 EXPERTS = ("moe", "moe_gather", "moe_combine", "narrow_experts", "grouped_outer_products")
 TRAINING = (

@@ -34,6 +34,13 @@ def test_autocast_is_noticed():
     assert not _compat.is_any_autocast_enabled()
 
 
+def test_the_allocator_makes_a_tensor_on_the_device_that_it_names(device):
+    empty_strided, current_device = _compat.allocator(device == "cuda")
+    made = empty_strided((2, 3), (1, 2), torch.float16)
+    assert (made.shape, made.stride(), made.dtype) == ((2, 3), (1, 2), torch.float16)
+    assert (made.device.type, made.device.index or 0) == (device, current_device())
+
+
 def test_zero_tensors_are_noticed():
     assert _compat.is_zero_tensor(torch._efficientzerotensor(2))
     assert not _compat.is_zero_tensor(torch.zeros(2))

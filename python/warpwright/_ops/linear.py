@@ -10,17 +10,17 @@ from torch import Tensor, is_grad_enabled
 
 from warpwright import _activations, _checks, _core, _settings
 from warpwright._activations import ACTIVATIONS, output_width
-from warpwright._compat import is_any_autocast_enabled, is_profiling
+from warpwright._compat import in_backward, is_any_autocast_enabled, is_profiling
 from warpwright._dispatch import (
     DIRECT,
     PLAIN_TYPES,
-    allows_tf32,
+    RECORDED,
     autocast,
     autocast_type,
     needs_gradient,
     route,
 )
-from warpwright._operator import Gradients, Operator, Saved
+from warpwright._operator import Gradients, Operator, Saved, record
 from warpwright._ops.matmul import product
 from warpwright._ops.narrow_linear import packed_linear
 from warpwright._packed import Packed
@@ -66,10 +66,24 @@ def linear(
         weights = tuple(weight) if isinstance(weight, (tuple, list)) else (weight,)
     if weights and type(weights[0]) is Packed:
         return packed_linear(x, weights, bias, activation, residual, backend)
+    casts = is_any_autocast_enabled()
+    if not casts:  # the commonest cases of `Operator.call`, as in `matmul`
+        chosen = route(tensors := (x, *weights, bias, residual))
+        is_ready = chosen is DIRECT or (chosen is RECORDED and activation is None and not in_backward())
+        if is_ready and not is_profiling():
+            result = _core.linear(
+                x, weights, bias, residual, activation or "none", backend, _settings.current(x)
+            )
+            if result is not None and chosen is DIRECT:
+                return result
+            if result is not None:
+                return record(
+                    (_linear, (x, weights, bias, residual, "none", backend), result, False), *tensors
+                )
     if len(weights) == 1 and getattr(weights[0], "ndim", 0) == 1:
         row, column = weights[0][None], residual[..., None] if isinstance(residual, Tensor) else residual
         return linear(x, row, bias, activation=activation, residual=column, backend=backend).squeeze(-1)
-    if is_any_autocast_enabled():
+    if casts:
         x, weights, bias = autocast(x), tuple(map(autocast, weights)), autocast(bias)
         # Autocast leaves a sum at its wider type, so such a residual is added outside the kernel.
         dtype = getattr(x, "dtype", None)
@@ -114,8 +128,7 @@ def _fake(x: Tensor, weights: _Weights, _bias: object, _residual: object, activa
 def _launch(
     x: Tensor, weights: _Weights, bias: Tensor | None, residual: Tensor | None, activation: str, backend: str
 ) -> Tensor | None:
-    tf32 = x.dtype is torch.float32 and allows_tf32()
-    return _core.linear(x, weights, bias, residual, activation, backend, _settings.current(x), tf32)
+    return _core.linear(x, weights, bias, residual, activation, backend, _settings.current(x))
 
 
 def _prepare(
@@ -153,8 +166,9 @@ def _backward(
     _settings.notice_collectives()
     # Autograd itself sums the gradient of a bias or residual that was broadcast.
     if activation == "none" and route((grad, x, *weights)) is DIRECT and not is_profiling():
-        settings, tf32 = _settings.current(grad), grad.dtype is torch.float32 and allows_tf32()
-        found = _core.linear_backward(grad, x, weights, layouts or (), wanted, backend, settings, tf32)
+        found = _core.linear_backward(
+            grad, x, weights, layouts or (), wanted, backend, _settings.current(grad)
+        )
         if found is not None:
             return *found, grad if wanted[-2] else None, grad if wanted[-1] else None
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from warpwright import _checks, _core, _settings
-from warpwright._compat import is_any_autocast_enabled, is_profiling
-from warpwright._dispatch import DIRECT, allows_tf32, autocast, needs_gradient, route
-from warpwright._operator import Gradients, Operator, Saved
+from warpwright._compat import in_backward, is_any_autocast_enabled, is_profiling
+from warpwright._dispatch import DIRECT, RECORDED, autocast, needs_gradient, route
+from warpwright._operator import Gradients, Operator, Saved, record
 from warpwright._products import Product
 from warpwright._strides import as_rows, readable
 
@@ -31,6 +31,12 @@ def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None, backend: str = "a
     if out is None:
         if is_any_autocast_enabled():
             a, b = autocast(a), autocast(b)
+        # The commonest cases of `Operator.call`, whose further frames would cost more than PyTorch's call.
+        chosen = route((a, b))
+        if (chosen is DIRECT or (chosen is RECORDED and not in_backward())) and not is_profiling():
+            result = _core.matmul(a, b, None, backend, _settings.current(a))
+            if result is not None:
+                return result if chosen is DIRECT else record((_matmul, (a, b, backend), result, False), a, b)
         return _any_product(a, b, backend)
     direct = route((a, b, out)) is DIRECT
     if direct and is_profiling():
@@ -86,7 +92,7 @@ def _fake(a: Tensor, b: Tensor, _backend: str) -> Tensor:
 
 
 def _launch(a: Tensor, b: Tensor, backend: str, out: Tensor | None = None) -> Tensor | None:
-    return _core.matmul(a, b, out, backend, _settings.current(a), a.dtype is torch.float32 and allows_tf32())
+    return _core.matmul(a, b, out, backend, _settings.current(a))
 
 
 def _prepare(a: Tensor, b: Tensor, backend: str) -> tuple[object, ...]:
@@ -106,6 +112,12 @@ def _backward(
 ) -> Gradients:
     """Autograd itself sums over the batch of an operand that was broadcast."""
     (a, b), (batched, backend) = saved, notes
+    if not batched and route((grad, a, b)) is DIRECT and not is_profiling():
+        found = _core.matmul_backward(
+            grad, a if wanted[1] else None, b if wanted[0] else None, backend, _settings.current(grad)
+        )
+        if found is not None:
+            return found
     grad_a = product(grad, b.mT, backend) if wanted[0] else None
     if not wanted[1]:
         return grad_a, None

@@ -177,7 +177,7 @@ def _launch_transposed(
                 weights[index], scales[index] if scales else None, format, shape, run, grad.dtype
             )
             columns = rows[:, start + run.start : start + run.stop]
-            chain = _core.linear(columns, (slab.mT,), None, chain, "none", backend, settings, False)
+            chain = _core.linear(columns, (slab.mT,), None, chain, "none", backend, settings)
             if chain is None:
                 return None
             del slab  # so that the next takes its memory

@@ -1,6 +1,7 @@
-"""The binding's whole backward pass of `linear` launches what the general path does."""
+"""The binding's whole backward passes of `linear` and `matmul` launch what the general paths do."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -8,29 +9,31 @@ from reference import exact_linear, relative_error
 
 import warpwright as ww
 
+BINDINGS = ("linear_backward", "matmul_backward")
+
 
 @pytest.fixture
 def taken(device, monkeypatch):
     """For each backward pass that was offered to the binding, whether it took it."""
-    answers, backward = [], ww._core.linear_backward
+    answers = []
 
-    def noting(*arguments):
+    def noting(backward, *arguments):
         result = backward(*arguments)
         answers.append(result is not None)
         return result
 
-    monkeypatch.setattr(ww._core, "linear_backward", noting)
+    for name in BINDINGS:
+        monkeypatch.setattr(ww._core, name, partial(noting, getattr(ww._core, name)))
     return answers
 
 
 @pytest.fixture
-def compare(request, device, launches, monkeypatch):
-    """Checks a call's gradients against the general path's and the exact ones."""
+def check_gradients(request, device, launches, monkeypatch):
+    """Checks the gradients of `y` against the general path's and those of `want`."""
     problems = request.getfixturevalue("host").take_launched if device == "cpu" else set
 
-    def check(x, weights, bias, residual, upstream):
-        leaves = [t for t in (x, *weights, bias, residual) if t is not None and t.requires_grad]
-        y = ww.linear(x, weights, bias, residual=residual)
+    def check(y, want, tensors, upstream, bias=None):
+        leaves = [t for t in tensors if t is not None and t.requires_grad]
 
         def backward():
             problems()
@@ -40,10 +43,10 @@ def compare(request, device, launches, monkeypatch):
 
         quick, quick_work = backward()
         with monkeypatch.context() as patch:
-            patch.setattr(ww._core, "linear_backward", lambda *_: None)
+            for name in BINDINGS:
+                patch.setattr(ww._core, name, lambda *_: None)
             general, general_work = backward()
         assert quick_work == general_work
-        want = exact_linear(x, weights, bias, residual=residual)
         exact = torch.autograd.grad(want, leaves, upstream.double())
         for leaf, ours, theirs, true in zip(leaves, quick, general, exact, strict=True):
             assert (ours.shape, ours.dtype) == (leaf.shape, leaf.dtype)
@@ -53,6 +56,24 @@ def compare(request, device, launches, monkeypatch):
             assert relative_error(ours, true) < 0.02 if true.any() else not ours.any()
 
     return check
+
+
+@pytest.fixture
+def compare(check_gradients):
+    def check(x, weights, bias, residual, upstream):
+        y, want = (call(x, weights, bias, residual=residual) for call in (ww.linear, exact_linear))
+        check_gradients(y, want, (x, *weights, bias, residual), upstream, bias)
+
+    return check
+
+
+@pytest.fixture
+def compare_matmul(check_gradients):
+    return lambda a, b, upstream: check_gradients(ww.matmul(a, b), a.double() @ b.double(), (a, b), upstream)
+
+
+def layouts(randn, m, n):
+    return randn(m, n), randn(n, m).T, randn(m, n + 16)[:, 8:-8]
 
 
 @pytest.mark.parametrize("rows", [(), (1,), (8,), (2, 4), (1, 1)], ids=str)
@@ -68,14 +89,12 @@ def test_any_choice_of_gradients(randn, compare, taken, rows, widths):
 @pytest.mark.parametrize("of_x", [False, True])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_transposed_and_padded_tensors(randn, compare, taken, of_x, dtype):
-    def layouts(m, n):
-        return randn(m, n, dtype=dtype), randn(n, m, dtype=dtype).T, randn(m, n + 16, dtype=dtype)[:, 8:-8]
-
-    for x, weight, upstream in itertools.product(layouts(8, 32), layouts(24, 32), layouts(8, 24)):
+    randn = partial(randn, dtype=dtype)
+    for x, weight, upstream in itertools.product(*(layouts(randn, *s) for s in ((8, 32), (24, 32), (8, 24)))):
         compare(x.requires_grad_(of_x), (weight.requires_grad_(),), None, None, upstream)
-    for upstream in layouts(8, 24):
-        weights = tuple(randn(n, 32, dtype=dtype, grad=True) for n in (16, 8))
-        compare(randn(8, 32, dtype=dtype, grad=of_x), weights, None, None, upstream)
+    for upstream in layouts(randn, 8, 24):
+        weights = tuple(randn(n, 32, grad=True) for n in (16, 8))
+        compare(randn(8, 32, grad=of_x), weights, None, None, upstream)
     assert taken == [True] * 30
 
 
@@ -105,9 +124,52 @@ def test_what_needs_a_copy_or_is_empty_is_declined(randn, compare, taken):
     assert taken == [False] * len(cases)
 
 
-def test_what_pytorch_must_see_is_not_offered(randn, taken):
+@pytest.mark.parametrize(("of_a", "of_b"), [(True, False), (False, True), (True, True)])
+def test_matmul_in_any_layout(randn, compare_matmul, taken, of_a, of_b):
+    cases = [*itertools.product(*(layouts(randn, *shape) for shape in ((8, 32), (32, 24), (8, 24))))]
+    cases += [(randn(*rows, 32), randn(32, 24), randn(*rows, 24)) for rows in ((), (2, 4), (1, 1))]
+    for m, n, k in itertools.product((1, 8), repeat=3):
+        cases += [(randn(m, k), b, randn(m, n)) for b in (randn(k, n), randn(n, k).T)]
+    for a, b, upstream in cases:
+        compare_matmul(a.requires_grad_(of_a), b.requires_grad_(of_b), upstream)
+    assert taken == [True] * len(cases)
+
+
+def test_matmul_declines_what_needs_a_copy_or_is_empty(randn, compare_matmul, taken):
+    a, b, upstream = randn(2, 4, 16), randn(16, 24), randn(2, 4, 24)
+    cases = [
+        (a, b, randn().expand(2, 4, 24)),
+        (randn(4, 2, 16).transpose(0, 1), b, upstream),
+        (a, randn(16, 48)[:, ::2], upstream),
+        (a[:0], b, upstream[:0]),
+        (a[..., :0], b[:0], upstream),
+    ]
+    for left, right, grad in cases:
+        compare_matmul(left.detach().requires_grad_(), right.detach().requires_grad_(), grad)
+    compare_matmul(a.requires_grad_(), randn(2, 16, 24, grad=True), upstream)  # a batch is not offered
+    assert taken == [False] * len(cases)
+
+
+CALLS = {"linear": ww.linear, "matmul": lambda x, weight: ww.matmul(x, weight.T)}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(("precision", "dtype"), [("high", "tf32"), ("highest", "fp32")])
+def test_float32_follows_pytorchs_precision_in_both_passes(host, name, precision, dtype):
+    x, weight = torch.randn(8, 16, requires_grad=True), torch.randn(24, 16, requires_grad=True)
+    host.take_launched()
+    torch.set_float32_matmul_precision(precision)
+    try:
+        CALLS[name](x, weight).backward(torch.randn(8, 24))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert [problem.split()[2] for problem in host.take_launched()] == [dtype] * 3
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_what_pytorch_must_see_is_not_offered(randn, taken, name):
     x, weight, upstream = randn(8, 16, grad=True), randn(24, 16, grad=True), randn(8, 24)
-    y = ww.linear(x, weight)
+    y = CALLS[name](x, weight)
     assert torch.autograd.grad(y, x, upstream, create_graph=True)[0].requires_grad
     negated = torch.autograd.grad(y, x, torch._neg_view(upstream), retain_graph=True)[0]
     with torch.utils.flop_counter.FlopCounterMode(display=False):

@@ -1,4 +1,4 @@
-// The products of a linear layer's backward pass, read from sizes and strides so that PyTorch makes no view.
+// The products of a backward pass, read from sizes and strides so that PyTorch makes no view.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -65,6 +65,14 @@ class Matrix {
   std::array<std::int64_t, 2> shape_{}, strides_{};
 };
 
+// `like` has the type and device of `a`.
+inline bool set_matrices(Product& product, nanobind::handle like, const Matrix& a, const Matrix& b,
+                         bool stored_n_by_k) {
+  if (!product.set_a(like, a.borrowed(), false)) return false;
+  product.follow_precision();
+  return product.set_b(b.borrowed(), stored_n_by_k);
+}
+
 // Contiguous, with the leading axes of `like`.
 inline Allocation new_rows(nanobind::handle like, std::int64_t columns) {
   const Sizes sizes = view(like).shape;
@@ -79,7 +87,7 @@ using WeightLayout = std::pair<std::int64_t, std::int64_t>;
 // All products are read before any is launched, so a call that is declined has done nothing.
 class LinearBackward {
  public:
-  LinearBackward(nanobind::handle grad, bool tf32) : grad_(grad), tf32_(tf32) {}
+  explicit LinearBackward(nanobind::handle grad) : grad_(grad) {}
 
   // `wanted` begins with a flag for `x` and one for each weight. Of `x` and `weights`, only what those
   // gradients need must be given. Without weights, `layouts` describes them.
@@ -107,14 +115,15 @@ class LinearBackward {
       Part& part = parts_[index];
       if (wanted[0]) {
         depth_ = kept[index].columns();
-        if (!set(part.for_x.emplace(), columns, kept[index].transposed(), true)) return false;
+        if (!set_matrices(part.for_x.emplace(), grad_, columns, kept[index].transposed(), true)) return false;
       }
       if (!wanted[index + 1]) continue;
       if (!input) return false;
       part.shape = {width, input->columns()};
       part.transposed = step != 1;  // autograd would copy a gradient that is not laid out as its weight is
       const Matrix left = (part.transposed ? *input : columns).transposed();
-      if (!set(part.for_weight.emplace(), left, part.transposed ? columns : *input, false)) return false;
+      if (!set_matrices(part.for_weight.emplace(), grad_, left, part.transposed ? columns : *input, false))
+        return false;
     }
     return start == grad->columns();
   }
@@ -150,14 +159,37 @@ class LinearBackward {
     bool transposed = false;
   };
 
-  bool set(Product& product, const Matrix& a, const Matrix& b, bool stored_n_by_k) const {
-    return product.set_a(grad_, a.borrowed(), false, tf32_) && product.set_b(b.borrowed(), stored_n_by_k);
-  }
-
   nanobind::handle grad_;
-  bool tf32_;
   std::int64_t depth_ = 0;
   std::vector<Part> parts_;
 };
+
+// The gradients of `a` and of the matrix `b`, or None if they are declined. Each needs the other operand, and
+// is left out where that is None.
+inline nanobind::object matmul_backward(nanobind::handle grad, nanobind::handle a, nanobind::handle b,
+                                        std::string_view backend, const Settings& settings) {
+  const auto upstream = Matrix::of(grad);
+  const auto left = Matrix::of(a);
+  const auto right = Matrix::of(b);
+  Product for_a;
+  Product for_b;
+  const bool fits =
+      upstream &&
+      (b.is_none() || (right && set_matrices(for_a, grad, *upstream, right->transposed(), false))) &&
+      (a.is_none() || (left && set_matrices(for_b, grad, left->transposed(), *upstream, false)));
+  if (!fits) return nanobind::none();
+
+  Allocation grad_a{nanobind::none()};
+  Allocation grad_b{nanobind::none()};
+  if (right) {
+    grad_a = new_rows(grad, right->rows());
+    for_a.launch(grad_a.data, backend, settings);
+  }
+  if (left) {
+    grad_b = new_empty(grad, std::array{left->columns(), upstream->columns()});
+    for_b.launch(grad_b.data, backend, settings);
+  }
+  return nanobind::make_tuple(grad_a.tensor, grad_b.tensor);
+}
 
 }  // namespace warpwright::python
