@@ -121,7 +121,7 @@ HEADLINE = {
     "host": Suite(
         "the host's time for an eager call",
         host.call,
-        [(form, 1, 4096, 4096) for form in host.FORMS],
+        host.CASES,
         "Call",
         HOST,
     ),
