@@ -7,6 +7,7 @@
 
 #include "backward.hpp"
 #include "product.hpp"
+#include "shortcut.hpp"
 
 namespace nb = nanobind;
 
@@ -52,6 +53,51 @@ nb::object matmul(nb::handle a, nb::handle b, nb::handle out, std::string_view b
   product.follow_precision();
   if (out.is_none()) return product.run(backend, settings);
   return product.run_into(out, backend, settings) ? nb::borrow(out) : nb::none();
+}
+
+// A whole call of `ww.linear` after its casts, or None if that needs the general path.
+nb::object shortcut_linear(nb::handle x, const nb::tuple& weights, nb::handle bias, nb::handle residual,
+                           const nb::str& activation, const nb::str& backend, nb::handle backward) {
+  Shortcut call;
+  const bool wants_x = call.take(x);
+  bool wants_weights = false;
+  for (const nb::handle weight : weights) wants_weights = call.take(weight) || wants_weights;
+  call.take(bias);
+  call.take(residual);
+  if (!call.is_open() || x.is_none()) return nb::none();
+  const bool records = call.records();
+  const auto variant = nb::cast<std::string_view>(activation);
+  if (records && variant != "none") return nb::none();
+  nb::object y =
+      linear(x, weights, bias, residual, variant, nb::cast<std::string_view>(backend), call.settings(x));
+  if (!records || y.is_none()) return y;
+
+  nb::object saved = nb::make_tuple(wants_weights ? x : nb::none(), nb::none());
+  nb::object layouts = nb::none();
+  if (wants_x) {
+    saved += weights;
+  } else {
+    nb::list described;
+    for (const nb::handle weight : weights) {
+      const TensorView matrix = view(weight);
+      described.append(WeightLayout{matrix.shape[0], matrix.strides[1]});
+    }
+    layouts = described;
+  }
+  return call.record(y, backward, saved, nb::make_tuple(activation, backend, layouts), x, *weights, bias,
+                     residual);
+}
+
+// The same for `ww.matmul`.
+nb::object shortcut_matmul(nb::handle a, nb::handle b, const nb::str& backend, nb::handle backward) {
+  Shortcut call;
+  const bool wants_a = call.take(a);
+  const bool wants_b = call.take(b);
+  if (!call.is_open() || a.is_none()) return nb::none();
+  nb::object y = matmul(a, b, nb::none(), nb::cast<std::string_view>(backend), call.settings(a));
+  if (y.is_none() || !call.records()) return y;
+  const nb::tuple saved = nb::make_tuple(wants_b ? a : nb::none(), wants_a ? b : nb::none());
+  return call.record(y, backward, saved, nb::make_tuple(view(b).shape.size() > 2, backend), a, b);
 }
 
 // total += a b, for matrices. False if they cannot be taken.
@@ -104,6 +150,9 @@ void bind_gemm(nb::module_& module) {
   module.def("matmul", matmul, "a"_a, "b"_a.none(), "out"_a.none(), "backend"_a, "settings"_a);
   module.def("matmul_backward", matmul_backward, "grad"_a, "a"_a.none(), "b"_a.none(), "backend"_a,
              "settings"_a);
+  module.def("shortcut_linear", shortcut_linear, "x"_a.none(), "weights"_a, "bias"_a.none(),
+             "residual"_a.none(), "activation"_a, "backend"_a, "backward"_a);
+  module.def("shortcut_matmul", shortcut_matmul, "a"_a.none(), "b"_a.none(), "backend"_a, "backward"_a);
   module.def("add_product", add_product);
   module.def("grouped_into", grouped_into);
   module.def("scaled_linear", scaled_linear, "x"_a, "weight"_a.none(), "x_scale"_a.none(),

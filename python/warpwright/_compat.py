@@ -76,6 +76,19 @@ def is_watched() -> bool:
     )
 
 
+# For the binding's shortcuts: what `is_watched`, `is_profiling` and `in_backward` ask, bar the compiler. Each
+# function runs no Python, and comes with the object that it returns while its answer is no.
+IDLE_PROBES = (
+    (_is_torch_function_mode_enabled, False),
+    (_len_torch_dispatch_stack, 0),
+    (_is_tracing, False),
+    (_are_functorch_transforms_active, False),
+    (partial(getattr, forward_ad, "_current_level"), -1),
+    (partial(getattr, profiler, "_is_profiler_enabled"), False),
+    (_current_graph_task_id, -1),
+)
+
+
 def below_autograd(overload: Any, keys: Any, *arguments: Any) -> Any:
     """Carries on with a call that the dispatcher has brought to an operator's autograd kernel."""
     with _C._AutoDispatchBelowAutograd():

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -155,6 +155,16 @@ def matmul(a: Tensor, b: Tensor, out: Tensor | None, backend: str, settings: Set
 def matmul_backward(
     grad: Tensor, a: Tensor | None, b: Tensor | None, backend: str, settings: Settings
 ) -> tuple[Tensor | None, Tensor | None] | None: ...
+def shortcut_linear(
+    x: Tensor,
+    weights: tuple[Tensor, ...],
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str,
+    backend: str,
+    backward: Callable[..., object],
+) -> Tensor | None: ...
+def shortcut_matmul(a: Tensor, b: Tensor, backend: str, backward: Callable[..., object]) -> Tensor | None: ...
 def scaled_linear(
     x: Tensor,
     weight: Tensor,

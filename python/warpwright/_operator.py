@@ -92,7 +92,7 @@ class Operator(Generic[_Result]):
         saved_early = chosen is RECORDED and in_backward() and self._save_early(arguments)
         result = None if is_profiling() else self.launch(*arguments)
         if result is not None:
-            return result if chosen is DIRECT else record((self, arguments, result, saved_early), *tensors)
+            return result if chosen is DIRECT else _record((self, arguments, result, saved_early), *tensors)
         result = self._run(arguments, is_profiling())
         if result is None:  # what is declined even when prepared is no plain memory, such as a meta tensor
             if not saved_early:
@@ -155,7 +155,7 @@ class Operator(Generic[_Result]):
 
 
 class _Recorded(torch.autograd.Function):
-    """Gives a finished call its node in the graph. All routes make it, so a checkpoint may change routes."""
+    """Gives a finished call its node in the graph. All routes save alike, so a checkpoint may change them."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Operator[Any], Any, Any, bool], *tensors: Tensor | None) -> Any:
@@ -184,9 +184,18 @@ class _Recorded(torch.autograd.Function):
         return None, *backward(held or ctx.saved_tensors, notes, ctx.needs_input_grad[1:], *grads)
 
 
+class _RecordedProduct(_Recorded):
+    """For the binding's shortcuts, which have chosen what to save."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *_tensors: Tensor | None) -> Any:
+        result, ctx.rule, ctx.to_save = call  # the last is all that `save_for_backward` sets
+        return result
+
+
 _record_any: Callable[..., Any] = _Recorded.apply
-# Takes (operator, arguments, result, whether it saved early), then the tensors, which must be plain.
-record = _compat.plain_apply(_Recorded)
+_record = _compat.plain_apply(_Recorded)
+record_saved = _compat.plain_apply(_RecordedProduct)
 
 
 def _refuse_gradients(_saved: object, notes: Any, wanted: Sequence[bool], *grads: Tensor | None) -> Gradients:

@@ -9,6 +9,7 @@ import torch
 import warpwright as ww
 
 PRODUCTS = ("linear", "linear_backward", "matmul", "matmul_backward", "scaled_linear", "grouped_linear")
+SHORTCUTS = ("shortcut_linear", "shortcut_matmul")
 NARROW = ("narrow_linear", "pack", "unpack", "widen")
 EXPERTS = ("moe", "moe_gather", "moe_combine", "narrow_experts", "grouped_outer_products")
 TRAINING = (
@@ -39,7 +40,7 @@ def seed():
 @pytest.fixture
 def host(monkeypatch):
     """Serves CPU tensors by plain loops behind the real binding, and gives that module."""
-    for name in (*PRODUCTS, *NARROW, *EXPERTS, "quantize", *TRAINING, *DECODING):
+    for name in (*PRODUCTS, *SHORTCUTS, *NARROW, *EXPERTS, "quantize", *TRAINING, *DECODING):
         monkeypatch.setattr(ww._core, name, getattr(host_core, name))
     monkeypatch.setattr(ww._checks, "DEVICE_TYPE", "cpu")
     return host_core

@@ -38,7 +38,7 @@ assert not torch.cuda.is_initialized() and not any(warpwright.stats().values())
 def test_a_process_may_end_or_fork_while_a_daemon_thread_plans():
     code = """
 import os, sys, threading, time, torch, host_core, warpwright as ww
-ww._core.linear = host_core.linear
+ww._core.shortcut_linear = host_core.shortcut_linear
 assert host_core.plan_slowly(3000)
 threading.Thread(target=ww.linear, args=(torch.ones(2, 8), torch.ones(8, 8)), daemon=True).start()
 while not host_core.planning_threads():

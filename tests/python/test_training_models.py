@@ -279,6 +279,7 @@ def test_a_graph_replays_a_step_on_new_tokens(make, batch, options):
 def test_products_expect_collectives_once_several_ranks_train(make, batch, monkeypatch):
     fast, seen, launch = accelerate(make()), set(), ww._core.linear
     monkeypatch.setattr(ww._settings, "_DEFAULT", ww._settings.Settings())
+    monkeypatch.setattr(ww._core, "shortcut_linear", lambda *_: None)  # it would find the settings by itself
     monkeypatch.setattr(
         ww._core, "linear", lambda *given: (seen.add(given[6].beside_collectives), launch(*given))[1]
     )

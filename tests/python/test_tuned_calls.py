@@ -36,6 +36,7 @@ def called(host, monkeypatch):
         return call
 
     dense = ("linear", "linear_backward", "matmul", "matmul_backward", "narrow_linear", "scaled_linear")
+    dense += ("shortcut_linear", "shortcut_matmul")
     for name in (*dense, "moe", "grouped_linear", "narrow_experts", "grouped_outer_products"):
         monkeypatch.setattr(ww._core, name, noting(getattr(host, name)))
     return problems

@@ -7,20 +7,20 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from warpwright import _activations, _checks, _core, _settings
 from warpwright._activations import ACTIVATIONS, output_width
-from warpwright._compat import in_backward, is_any_autocast_enabled, is_profiling
+from warpwright._compat import is_any_autocast_enabled, is_profiling
 from warpwright._dispatch import (
     DIRECT,
     PLAIN_TYPES,
-    RECORDED,
     autocast,
     autocast_type,
     needs_gradient,
     route,
 )
-from warpwright._operator import Gradients, Operator, Saved, record
+from warpwright._operator import Gradients, Operator, Saved
 from warpwright._ops.matmul import product
 from warpwright._ops.narrow_linear import packed_linear
 from warpwright._packed import Packed
@@ -66,24 +66,10 @@ def linear(
         weights = tuple(weight) if isinstance(weight, (tuple, list)) else (weight,)
     if weights and type(weights[0]) is Packed:
         return packed_linear(x, weights, bias, activation, residual, backend)
-    casts = is_any_autocast_enabled()
-    if not casts:  # the commonest cases of `Operator.call`, as in `matmul`
-        chosen = route(tensors := (x, *weights, bias, residual))
-        is_ready = chosen is DIRECT or (chosen is RECORDED and activation is None and not in_backward())
-        if is_ready and not is_profiling():
-            result = _core.linear(
-                x, weights, bias, residual, activation or "none", backend, _settings.current(x)
-            )
-            if result is not None and chosen is DIRECT:
-                return result
-            if result is not None:
-                return record(
-                    (_linear, (x, weights, bias, residual, "none", backend), result, False), *tensors
-                )
     if len(weights) == 1 and getattr(weights[0], "ndim", 0) == 1:
         row, column = weights[0][None], residual[..., None] if isinstance(residual, Tensor) else residual
         return linear(x, row, bias, activation=activation, residual=column, backend=backend).squeeze(-1)
-    if casts:
+    if is_any_autocast_enabled():
         x, weights, bias = autocast(x), tuple(map(autocast, weights)), autocast(bias)
         # Autocast leaves a sum at its wider type, so such a residual is added outside the kernel.
         dtype = getattr(x, "dtype", None)
@@ -92,6 +78,10 @@ def linear(
             _checks.check_dense({"residual": residual})
             _checks.check_residual(residual, tuple(result.shape))
             return result + residual
+    if not is_dynamo_compiling():
+        done = _core.shortcut_linear(x, weights, bias, residual, activation or "none", backend, _backward)
+        if done is not None:
+            return done
     if activation is None or not (is_grad_enabled() and needs_gradient(x, bias, *weights)):
         arguments = (x, weights, bias, residual, activation or "none", backend)
         return _linear.call_on((x, *weights, bias, residual), arguments)
@@ -147,7 +137,10 @@ def _prepare(
 def _save(
     x: Tensor, weights: _Weights, bias: Tensor | None, _residual: object, activation: str, backend: str
 ) -> Saved:
-    """As in PyTorch, `x` is kept only for the weights' gradients, and they only for that of `x`."""
+    """As in PyTorch, `x` is kept only for the weights' gradients, and they only for that of `x`.
+
+    `shortcut_linear` saves the same.
+    """
     if activation != "none":
         return (x, bias, *weights), (activation, backend, None)
     kept = None

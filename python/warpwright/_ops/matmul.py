@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from warpwright import _checks, _core, _settings
-from warpwright._compat import in_backward, is_any_autocast_enabled, is_profiling
-from warpwright._dispatch import DIRECT, RECORDED, autocast, needs_gradient, route
-from warpwright._operator import Gradients, Operator, Saved, record
+from warpwright._compat import is_any_autocast_enabled, is_profiling
+from warpwright._dispatch import DIRECT, autocast, needs_gradient, route
+from warpwright._operator import Gradients, Operator, Saved
 from warpwright._products import Product
 from warpwright._strides import as_rows, readable
 
@@ -31,12 +32,11 @@ def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None, backend: str = "a
     if out is None:
         if is_any_autocast_enabled():
             a, b = autocast(a), autocast(b)
-        # The commonest cases of `Operator.call`, whose further frames would cost more than PyTorch's call.
-        chosen = route((a, b))
-        if (chosen is DIRECT or (chosen is RECORDED and not in_backward())) and not is_profiling():
-            result = _core.matmul(a, b, None, backend, _settings.current(a))
-            if result is not None:
-                return result if chosen is DIRECT else record((_matmul, (a, b, backend), result, False), a, b)
+        if (
+            not is_dynamo_compiling()
+            and (result := _core.shortcut_matmul(a, b, backend, _backward)) is not None
+        ):
+            return result
         return _any_product(a, b, backend)
     direct = route((a, b, out)) is DIRECT
     if direct and is_profiling():
@@ -104,6 +104,7 @@ def _prepare(a: Tensor, b: Tensor, backend: str) -> tuple[object, ...]:
 
 
 def _save(a: Tensor, b: Tensor, backend: str) -> Saved:
+    """`shortcut_matmul` saves the same."""
     return (a if b.requires_grad else None, b if a.requires_grad else None), (b.dim() > 2, backend)
 
 
