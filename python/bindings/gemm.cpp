@@ -82,7 +82,7 @@ nb::object shortcut_linear(nb::handle x, const nb::tuple& weights, nb::handle bi
       const TensorView matrix = view(weight);
       described.append(WeightLayout{matrix.shape[0], matrix.strides[1]});
     }
-    layouts = described;
+    layouts = std::move(described);
   }
   return call.record(y, backward, saved, nb::make_tuple(activation, backend, layouts), x, *weights, bias,
                      residual);

@@ -42,7 +42,9 @@ without_dispatch_modes = _C._DisableTorchDispatch
 def allocator(is_cuda: bool) -> tuple[Callable[..., torch.Tensor], Callable[[], int]]:
     """For the binding: Inductor's `empty_strided`, which skips the dispatcher, and the device it uses."""
     guards: Any = _C._dynamo.guards
-    return (guards._empty_strided_cuda, _C._cuda_getDevice) if is_cuda else (guards._empty_strided_cpu, int)
+    if is_cuda:
+        return guards._empty_strided_cuda, _C._cuda_getDevice
+    return guards._empty_strided_cpu, lambda: 0
 
 
 def is_profiling() -> bool:

@@ -130,7 +130,7 @@ DETOURS = {
     "dispatch mode": inside(lambda: FlopCounterMode(display=False)),
     "forward AD": inside(forward_ad.dual_level),
     "profiler": inside(torch.autograd.profiler.profile),
-    "jit.trace": lambda step, x: torch.jit.trace(step, x, check_trace=False),
+    "jit.trace": lambda step, x: torch.jit._trace.trace(step, x, check_trace=False),
     "vmap": lambda step, x: torch.vmap(lambda row: row + step(x))(x),
     "backward": in_a_backward_pass,
     "subclass": lambda step, x: step(x.as_subclass(Marked)),
