@@ -16,7 +16,7 @@ endif()
 set(package "${PROJECT_BINARY_DIR}/python/warpwright")
 
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${bindings})
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 target_link_libraries(_core PRIVATE ww_app_analyze ww_ops)
@@ -35,7 +35,7 @@ file(CREATE_LINK ../cubins "${PROJECT_BINARY_DIR}/python/cubins" SYMBOLIC)  # wh
 
 if(WARPWRIGHT_TESTS)
   # The same binding over a plain host product, so that the Python front is tested without a GPU too.
-  nanobind_add_module(host_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN host
+  nanobind_add_module(host_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN host
                       bindings/gemm.cpp bindings/program.cpp
                       bindings/program_products.cpp
                       bindings/quantize.cpp

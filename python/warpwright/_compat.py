@@ -39,6 +39,14 @@ profiler_event = _C._profiler._RecordFunctionFast
 without_dispatch_modes = _C._DisableTorchDispatch
 
 
+def allocator(is_cuda: bool) -> tuple[Callable[..., torch.Tensor], Callable[[], int]]:
+    """For the binding: Inductor's `empty_strided`, which skips the dispatcher, and the device it uses."""
+    guards: Any = _C._dynamo.guards
+    if is_cuda:
+        return guards._empty_strided_cuda, _C._cuda_getDevice
+    return guards._empty_strided_cpu, lambda: 0
+
+
 def is_profiling() -> bool:
     return profiler._is_profiler_enabled
 
@@ -68,6 +76,19 @@ def is_watched() -> bool:
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     )
+
+
+# For the binding's shortcuts: what `is_watched`, `is_profiling` and `in_backward` ask, bar the compiler. Each
+# function runs no Python, and comes with the object that it returns while its answer is no.
+IDLE_PROBES = (
+    (_is_torch_function_mode_enabled, False),
+    (_len_torch_dispatch_stack, 0),
+    (_is_tracing, False),
+    (_are_functorch_transforms_active, False),
+    (partial(getattr, forward_ad, "_current_level"), -1),
+    (partial(getattr, profiler, "_is_profiler_enabled"), False),
+    (_current_graph_task_id, -1),
+)
 
 
 def below_autograd(overload: Any, keys: Any, *arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -29,7 +29,6 @@ def linear(
     activation: str,
     backend: str,
     settings: Settings,
-    tf32: bool,
 ) -> Tensor | None: ...
 def grouped_into(x: Tensor, weights: Tensor, ends: Tensor, out: Tensor, settings: Settings, /) -> bool: ...
 def add_product(a: Tensor, b: Tensor, total: Tensor, settings: Settings, /) -> bool: ...
@@ -151,11 +150,21 @@ def linear_backward(
     wanted: Sequence[bool],
     backend: str,
     settings: Settings,
-    tf32: bool,
 ) -> list[Tensor | None] | None: ...
-def matmul(
-    a: Tensor, b: Tensor, out: Tensor | None, backend: str, settings: Settings, tf32: bool
+def matmul(a: Tensor, b: Tensor, out: Tensor | None, backend: str, settings: Settings) -> Tensor | None: ...
+def matmul_backward(
+    grad: Tensor, a: Tensor | None, b: Tensor | None, backend: str, settings: Settings
+) -> tuple[Tensor | None, Tensor | None] | None: ...
+def shortcut_linear(
+    x: Tensor,
+    weights: tuple[Tensor, ...],
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str,
+    backend: str,
+    backward: Callable[..., object],
 ) -> Tensor | None: ...
+def shortcut_matmul(a: Tensor, b: Tensor, backend: str, backward: Callable[..., object]) -> Tensor | None: ...
 def scaled_linear(
     x: Tensor,
     weight: Tensor,

@@ -155,7 +155,7 @@ class Operator(Generic[_Result]):
 
 
 class _Recorded(torch.autograd.Function):
-    """Gives a finished call its node in the graph. All routes make it, so a checkpoint may change routes."""
+    """Gives a finished call its node in the graph. All routes save alike, so a checkpoint may change them."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Operator[Any], Any, Any, bool], *tensors: Tensor | None) -> Any:
@@ -184,8 +184,18 @@ class _Recorded(torch.autograd.Function):
         return None, *backward(held or ctx.saved_tensors, notes, ctx.needs_input_grad[1:], *grads)
 
 
+class _RecordedProduct(_Recorded):
+    """For the binding's shortcuts, which have chosen what to save."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *_tensors: Tensor | None) -> Any:
+        result, ctx.rule, ctx.to_save = call  # the last is all that `save_for_backward` sets
+        return result
+
+
 _record_any: Callable[..., Any] = _Recorded.apply
 _record = _compat.plain_apply(_Recorded)
+record_saved = _compat.plain_apply(_RecordedProduct)
 
 
 def _refuse_gradients(_saved: object, notes: Any, wanted: Sequence[bool], *grads: Tensor | None) -> Gradients:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from warpwright import _activations, _checks, _core, _settings
 from warpwright._activations import ACTIVATIONS, output_width
@@ -14,7 +15,6 @@ from warpwright._compat import is_any_autocast_enabled, is_profiling
 from warpwright._dispatch import (
     DIRECT,
     PLAIN_TYPES,
-    allows_tf32,
     autocast,
     autocast_type,
     needs_gradient,
@@ -78,6 +78,10 @@ def linear(
             _checks.check_dense({"residual": residual})
             _checks.check_residual(residual, tuple(result.shape))
             return result + residual
+    if not is_dynamo_compiling():
+        done = _core.shortcut_linear(x, weights, bias, residual, activation or "none", backend, _backward)
+        if done is not None:
+            return done
     if activation is None or not (is_grad_enabled() and needs_gradient(x, bias, *weights)):
         arguments = (x, weights, bias, residual, activation or "none", backend)
         return _linear.call_on((x, *weights, bias, residual), arguments)
@@ -114,8 +118,7 @@ def _fake(x: Tensor, weights: _Weights, _bias: object, _residual: object, activa
 def _launch(
     x: Tensor, weights: _Weights, bias: Tensor | None, residual: Tensor | None, activation: str, backend: str
 ) -> Tensor | None:
-    tf32 = x.dtype is torch.float32 and allows_tf32()
-    return _core.linear(x, weights, bias, residual, activation, backend, _settings.current(x), tf32)
+    return _core.linear(x, weights, bias, residual, activation, backend, _settings.current(x))
 
 
 def _prepare(
@@ -134,7 +137,10 @@ def _prepare(
 def _save(
     x: Tensor, weights: _Weights, bias: Tensor | None, _residual: object, activation: str, backend: str
 ) -> Saved:
-    """As in PyTorch, `x` is kept only for the weights' gradients, and they only for that of `x`."""
+    """As in PyTorch, `x` is kept only for the weights' gradients, and they only for that of `x`.
+
+    `shortcut_linear` saves the same.
+    """
     if activation != "none":
         return (x, bias, *weights), (activation, backend, None)
     kept = None
@@ -153,8 +159,9 @@ def _backward(
     _settings.notice_collectives()
     # Autograd itself sums the gradient of a bias or residual that was broadcast.
     if activation == "none" and route((grad, x, *weights)) is DIRECT and not is_profiling():
-        settings, tf32 = _settings.current(grad), grad.dtype is torch.float32 and allows_tf32()
-        found = _core.linear_backward(grad, x, weights, layouts or (), wanted, backend, settings, tf32)
+        found = _core.linear_backward(
+            grad, x, weights, layouts or (), wanted, backend, _settings.current(grad)
+        )
         if found is not None:
             return *found, grad if wanted[-2] else None, grad if wanted[-1] else None
 
