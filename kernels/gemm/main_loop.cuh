@@ -127,8 +127,7 @@ class MainLoop {
 
  private:
   static constexpr bool kSkipsPadding = kT.consumers_k > 1;
-  // Each consumer finishes a tile before the next takes its last `kLead` steps, and stores it under those.
-  static constexpr bool kStaggers = kG.sharers > 1 && kT.cluster_k == 1 && kO.expert_slots == 0;
+  // Of a staggered tile: the last steps, which a consumer takes only once the one before it has finished.
   static constexpr int kLead = lesser(kT.stages - 1, kG.staging_in_stages ? 4 : 2);
   static constexpr int kStaggerBarrier = 8;  // after the consumers' own
   static constexpr int kUnitCols = kT.cols / kG.splits;
@@ -161,12 +160,12 @@ class MainLoop {
                             Meanwhile meanwhile, Idle idle) {
     int previous = 0;
     // In a shorter piece, a consumer could reach the next piece's barrier before its follower has left this.
-    const bool staggers = kStaggers && piece.end_step - piece.first_step > kT.stages;
+    const bool staggers = kG.staggers && piece.end_step - piece.first_step > kT.stages;
     const int pause = staggers && me_.consumer > 0 ? piece.end_step - kLead : -1;
 #pragma unroll 1
     do {
       const bool first = step == piece.first_step;
-      if (kStaggers && step == pause) ptx::named_barrier(kStaggerBarrier + me_.consumer, 2 * kWarpgroup);
+      if (kG.staggers && step == pause) ptx::named_barrier(kStaggerBarrier + me_.consumer, 2 * kWarpgroup);
       ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
       ptx::wgmma_fence();
 #pragma unroll

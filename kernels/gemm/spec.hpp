@@ -109,6 +109,7 @@ struct Geometry {
   int step_clocks;  // of the tensor cores
   bool paced;       // its steps are so long that the producer has time to spare
   bool may_alternate;
+  bool staggers;  // consumers finish a tile in turn, and each stores under the next one's last steps
 
   int a_bytes, b_bytes, stage_bytes;
   int b_half_bytes;               // from a stage's gates to its up weights
@@ -172,8 +173,12 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.multicast = t.cluster_m * t.cluster_n;
   g.cluster = g.multicast * t.cluster_k;
   g.step_clocks = 2 * g.blocks * g.sharers * g.slabs * t.cols;
-  g.paced = g.step_clocks >= kLongStepClocks * g.slabs && spec.operands.expert_slots == 0 &&
-            !spec.operands.widened() && !spec.operands.constant_b && !spec.operands.norm;
+  // Three consumers leave it too few registers.
+  g.paced = g.step_clocks >= kLongStepClocks * g.slabs && t.consumers < 3 &&
+            spec.operands.expert_slots == 0 && !spec.operands.widened() && !spec.operands.constant_b &&
+            !spec.operands.norm;
+  g.staggers = g.sharers > 1 && t.cluster_k == 1 && spec.operands.expert_slots == 0 &&
+               !spec.operands.widened() && !spec.operands.promoted;
   g.may_alternate = g.paced && !b.scaled() && !t.stream_k;
 }
 
@@ -208,9 +213,8 @@ WW_SHARED void lay_out_memory(const KernelSpec& spec, Geometry& g) {
   const int inboxes = t.consumers / t.consumers_k * g.inbox_bytes;
   g.inbox_in_stages = inboxes > 16 * 1024;  // a small one gets its own room, which saves a cluster barrier
   g.staging_in_stages = !direct && t.staging == 0;
-  g.staging_by_stage = g.staging_in_stages && t.cluster_k == 1 && g.sharers > 1 && t.stages > t.consumers &&
-                       !spec.operands.widened() && !spec.operands.promoted &&
-                       g.chunks * kChunkBytes <= g.stage_bytes;
+  g.staging_by_stage =
+      g.staging_in_stages && g.staggers && t.stages > t.consumers && g.chunks * kChunkBytes <= g.stage_bytes;
 
   // A short tile still makes the tensor cores read 64 rows, and they must stay inside the block's memory.
   const int pipeline = t.stages * g.stage_bytes + greater(0, kMmaRows - t.rows) * kSlabRowBytes;

@@ -15,6 +15,7 @@
 #include "ops/gemm/records.hpp"
 #include "ops/gemm/sm90/candidates.hpp"
 #include "ops/gemm/sm90/fit.hpp"
+#include "ops/gemm/sm90/grid.hpp"
 #include "ops/gemm/sm90/precompiled.hpp"
 #include "ops/gemm/vendor/vendor.hpp"
 
@@ -30,9 +31,11 @@ constexpr Slack kNeighbourSlack{1.15, 1.5};
 constexpr Slack kStreamingSlack{1.03,
                                 1.2};  // where HBM is the bound, cuBLASLt is a microsecond or more behind
 constexpr Slack kDenseSlack{1.025, 0.3};
-constexpr Slack kFusedSlack{1.4, 3};    // cuBLASLt needs several calls and passes for these
-constexpr Slack kScaledSlack{1.1, 4};   // and its kernels for row and block scales are well behind ours
-constexpr Slack kChainedSlack{1.2, 4};  // cuBLASLt would neither load early nor let the next kernel do so
+constexpr Slack kRidgeSlack{1.06, 0.5};    // up to 256 tokens, cuBLASLt's few tiles seldom fill the SMs
+constexpr Slack kSustainedSlack{1.04, 0};  // its tile is our 128x256, and a larger one may gain this much
+constexpr Slack kFusedSlack{1.4, 3};       // cuBLASLt needs several calls and passes for these
+constexpr Slack kScaledSlack{1.1, 4};      // and its kernels for row and block scales are well behind ours
+constexpr Slack kChainedSlack{1.2, 4};     // cuBLASLt would neither load early nor let the next kernel do so
 constexpr Slack kAnySlack{1, std::numeric_limits<double>::infinity()};
 constexpr double kFurthestNeighbour = 4;  // as a ratio of token counts, from 16 up
 constexpr std::size_t kMostCompilations = 8;
@@ -80,8 +83,8 @@ class Planner {
 
   [[nodiscard]] Choice untuned() const {
     const GemmProblem& problem = task_.problem;
-    Slack slack =
-        !family_.empty() && family_.front().prediction.bound == "HBM" ? kStreamingSlack : kDenseSlack;
+    Slack slack = is_sustained(problem) ? kSustainedSlack : problem.m <= 256 ? kRidgeSlack : kDenseSlack;
+    if (!family_.empty() && family_.front().prediction.bound == "HBM") slack = kStreamingSlack;
     if (has_vendor_ && b_format(problem).scale.rows > 0) slack = kScaledSlack;
     if (has_vendor_ && !is_one_vendor_call(task_)) slack = kFusedSlack;
     if (has_vendor_ && problem.constant_b && is_one_vendor_call(task_)) slack = kChainedSlack;
@@ -135,7 +138,7 @@ class Planner {
                                                         Slack slack) const {
     for (const auto& [config, prediction] : cost_model::rank(configs, task_, peaks_)) {
       if (!family_.empty() &&
-          prediction.time_us > slack.factor * family_.front().prediction.time_us + slack.extra_us)
+          prediction.sustained_us > slack.factor * family_.front().prediction.sustained_us + slack.extra_us)
         break;
       if (is_compiled_(kernel_source(config, task_.problem))) return config;
     }

@@ -121,9 +121,11 @@ Calibration calibrate(const gpu::Device& device, const std::function<void(const 
   }
   time_samples(samples,
                [&](const cost_model::Sample& sample) { progress("Timed " + describe(sample.task.problem)); });
-  calibration.before = cost_model::accuracy(samples, cost_model::predictor_for(usual));
-  calibration.peaks.constants = cost_model::fit_constants(samples, calibration.peaks);
-  calibration.after = cost_model::accuracy(samples, cost_model::predictor_for(calibration.peaks));
+  calibration.before = cost_model::accuracy(samples, cost_model::predictor_for(cost_model::always(usual)));
+  calibration.peaks.constants =
+      cost_model::fit_constants(samples, cost_model::always(calibration.peaks), cost_model::kDenseConstants);
+  calibration.after =
+      cost_model::accuracy(samples, cost_model::predictor_for(cost_model::always(calibration.peaks)));
   return calibration;
 }
 

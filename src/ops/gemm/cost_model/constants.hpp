@@ -1,75 +1,104 @@
-// The constants of the Hopper cost model. The defaults are fitted to tests/fixtures/sweep-fitted.jsonl, and
-// then those of 8-bit and grouped products to sweep-scaled-fitted.jsonl, and those of narrow weights to
-// sweep-widened-fitted.jsonl.
+// The constants of the Hopper cost model, fitted to the sweeps in tests/fixtures. The defaults are an H200's.
 #pragma once
 
 #include <array>
-#include <cstddef>
+#include <span>
 #include <utility>
 
 namespace warpwright::cost_model {
 
 struct Constants {
-  double light_clock_mhz = 1590;  // of the SMs, while memory is the bound
-  double tensor_duty = 0.949;     // the share of clocks in which the sustained rate keeps them busy
+  double light_clock_mhz = 1520;  // of the SMs, while memory is the bound
+  double tensor_duty = 0.978;     // the share of clocks in which the sustained rate keeps them busy
   double step_clocks = 71.1;      // one round of a stage's barriers
-  double trip_us = 0.542;         // from a stage's release to its refill
-  double multicast_us = 0.353;    // more, where another block must release it too
+  double trip_us = 0.876;         // from a stage's release to its refill
+  double multicast_us = 0.366;    // more, where another block must release it too
 
   // Bytes for each clock and SM.
-  double ingress_rate = 98.2;  // into shared memory, multicast included
-  double staged_store_rate = 28.4;
-  double direct_store_rate = 13.3;
-  double cluster_rate = 11.8;    // partial sums, to another block
-  double workspace_rate = 52.6;  // partial sums, through the L2
+  double ingress_rate = 119;  // into shared memory, multicast included
+  double staged_store_rate = 38.2;
+  double direct_store_rate = 16.7;
+  double cluster_rate = 10.6;  // partial sums, to another block
+  double workspace_rate = 28;  // partial sums, through the L2
 
-  double sm_hbm_gb_per_s = 62.5;  // the most that one SM draws
-  double sm_l2_gb_per_s = 348;    // and the same from the L2
-  double band_hits = 0.232;       // what each further row of a band saves of the wait for B
-  double l2_groups = 10.2;        // of SMs, within which requests are shared
-  double unaligned_cost = 0.728;  // more, for rows that straddle cache lines
-  double adrift_misses = 0.528;   // the share of stream-K's loads that go to HBM
-  double page_bytes = 3.69;       // what HBM loses for each short run that it reads
+  double sm_hbm_gb_per_s = 66;  // the most that one SM draws
+  double sm_l2_gb_per_s = 237;  // and the same from the L2
+  double band_hits = 0.215;     // what each further row of a band saves of the wait for B
+  double pair_cost =
+      2.75;  // of A's bytes where two blocks share them: neighbours would share those reads anyway
+  double l2_groups = 12.2;        // of SMs, within which requests are shared
+  double unaligned_cost = 0.839;  // more, for rows that straddle cache lines
+  double adrift_misses = 0.491;   // the share of stream-K's loads that go to HBM
+  double page_bytes = 3;          // what HBM loses for each short run that it reads
 
-  double launch_us = 1.57;         // from the previous kernel's end to the first full stage
-  double shared_launch_us = 1.65;  // the same, for blocks that moved in beside the previous kernel's
-  double doubling = 0.344;         // how surely two such blocks share an SM while another is idle
-  double tile_gap_clocks = 611;    // between the tiles of consumers that work together
-  double cluster_us = 0.137;       // a cluster reduction's barriers
-  double workspace_us = 1.54;      // a workspace reduction's flags
-  double overlap = 5.07;           // the power of the norm that joins the main loop's terms
+  double launch_us = 1.49;           // from the previous kernel's end to the first full stage
+  double shared_launch_us = 1.23;    // the same, for blocks that moved in beside the previous kernel's
+  double cluster_start_us = 0.0866;  // more, where blocks share loads and so wait for each other
+  double doubling = 0.335;           // how surely two such blocks share an SM while another is idle
+  double tile_gap_clocks = 716;      // between the tiles of consumers that work together
+  double stagger_saving = 0.25;      // of their stores' time, as they finish a tile in turn
+  double cluster_us = 0.103;         // a cluster reduction's barriers
+  double workspace_us = 1.5;         // a workspace reduction's flags
+  double overlap = 6.03;             // the power of the norm that joins the main loop's terms
 
   // Under the power limit, an instruction's time as a multiple of a 16-bit one's.
-  double int8_cost = 0.969;
-  double fp8_cost = 1.07;
-  double promotion_cost = 0.0355;  // more, for each addition or multiplication of a promoted accumulator
-  double split_cost = 0.0418;      // more, for instructions of half the width
-  double unit_clocks = 109;        // a consumer's round for one promoted product
-  double sum_clocks = 1.72;        // and more, for each such operation of a thread
-  double idle_saving = 0.507;      // of the time of a consumer whose rows lie past its expert's
-  double table_us = 0.722;         // reading the experts' totals, before the first load
+  double int8_cost = 0.932;
+  double fp8_cost = 0.957;
+  double promotion_cost = 0.0346;  // more, for each addition or multiplication of a promoted accumulator
+  double split_cost = 0.0332;      // more, for instructions of half the width
+  double unit_clocks = 86;         // a consumer's round for one promoted product
+  double sum_clocks = 2.04;        // and more, for each such operation of a thread
+  double idle_saving = 0.391;      // of the time of a consumer whose rows lie past its expert's
+  double table_us = 0.575;         // reading the experts' totals, before the first load
 
   // For each fragment of narrow weights, where they and not the tensor cores set the pace.
-  double packed_clocks = 16.6;
-  double fp8_clocks = 36.5;
+  double packed_clocks = 16.1;
+  double fp8_clocks = 34.1;
   double column_clocks = 0.332;      // more, for each column of the tile
-  double lone_clocks = 19.6;         // more, over the square of the consumers on an SM
-  double widening_start_us = 0.602;  // the first and last batches, which nothing overlaps
-  double fp8_page_bytes = 18.1;      // `page_bytes`, for FP8 that is widened
-  double handover_us = 1.16;         // stream-K's pause for another block's sums, in which nothing is widened
+  double lone_clocks = 20.8;         // more, over the square of the consumers on an SM
+  double widening_start_us = 0.585;  // the first and last batches, which nothing overlaps
+  double fp8_page_bytes = 26;        // `page_bytes`, for FP8 that is widened
+  double handover_us = 1.04;         // stream-K's pause for another block's sums, in which nothing is widened
 
   // What a sustained load makes of the time: the first, and the next three for each byte a clock.
-  double tensor_power = 0.91;
-  double ingress_power = 0.00164;  // into shared memory
-  double l2_power = 0.00056;       // out of the L2
-  double row_power = 0.0008;       // of the tensor cores' reads of a tile's rows
-  double idle_boost = 0.4;         // and the power of the share of clocks in which they work
+  double tensor_power = 0.875;
+  double ingress_power = 0.00137;  // into shared memory
+  double l2_power = 0.000827;      // out of the L2
+  double row_power = 0.000531;     // of the tensor cores' reads of a tile's rows
+  double idle_boost = 0.387;       // and the power of the share of clocks in which they work
 };
 
-constexpr std::size_t kDenseConstants = 24;  // the first so many describe 16-bit products without experts
-constexpr std::size_t kUnwidenedConstants = 32;
+// An H100's slower memory moves those of 16-bit products.
+constexpr Constants kH100Constants{.light_clock_mhz = 1580,
+                                   .tensor_duty = 0.964,
+                                   .trip_us = 0.898,
+                                   .multicast_us = 0.334,
+                                   .ingress_rate = 90.2,
+                                   .staged_store_rate = 37.7,
+                                   .direct_store_rate = 16.9,
+                                   .cluster_rate = 9.34,
+                                   .workspace_rate = 32.5,
+                                   .sm_hbm_gb_per_s = 53.3,
+                                   .sm_l2_gb_per_s = 242,
+                                   .band_hits = 0.188,
+                                   .pair_cost = 3.22,
+                                   .l2_groups = 15.1,
+                                   .unaligned_cost = 0.641,
+                                   .adrift_misses = 0.547,
+                                   .page_bytes = 2.78,
+                                   .launch_us = 1.05,
+                                   .shared_launch_us = 1.21,
+                                   .cluster_start_us = 0.0986,
+                                   .doubling = 0.338,
+                                   .tile_gap_clocks = 630,
+                                   .stagger_saving = 0.212,
+                                   .cluster_us = 0.0889,
+                                   .workspace_us = 1.6,
+                                   .overlap = 5.77};
 
-constexpr std::array<std::pair<const char*, double Constants::*>, 44> kConstantNames{{
+using NamedConstant = std::pair<const char*, double Constants::*>;
+
+inline constexpr auto kConstantNames = std::to_array<NamedConstant>({
     {"light_clock_mhz", &Constants::light_clock_mhz},
     {"tensor_duty", &Constants::tensor_duty},
     {"step_clocks", &Constants::step_clocks},
@@ -83,14 +112,17 @@ constexpr std::array<std::pair<const char*, double Constants::*>, 44> kConstantN
     {"sm_hbm_gb_per_s", &Constants::sm_hbm_gb_per_s},
     {"sm_l2_gb_per_s", &Constants::sm_l2_gb_per_s},
     {"band_hits", &Constants::band_hits},
+    {"pair_cost", &Constants::pair_cost},
     {"l2_groups", &Constants::l2_groups},
     {"unaligned_cost", &Constants::unaligned_cost},
     {"adrift_misses", &Constants::adrift_misses},
     {"page_bytes", &Constants::page_bytes},
     {"launch_us", &Constants::launch_us},
     {"shared_launch_us", &Constants::shared_launch_us},
+    {"cluster_start_us", &Constants::cluster_start_us},
     {"doubling", &Constants::doubling},
     {"tile_gap_clocks", &Constants::tile_gap_clocks},
+    {"stagger_saving", &Constants::stagger_saving},
     {"cluster_us", &Constants::cluster_us},
     {"workspace_us", &Constants::workspace_us},
     {"overlap", &Constants::overlap},
@@ -114,6 +146,13 @@ constexpr std::array<std::pair<const char*, double Constants::*>, 44> kConstantN
     {"l2_power", &Constants::l2_power},
     {"row_power", &Constants::row_power},
     {"idle_boost", &Constants::idle_boost},
-}};
+});
+
+// Each is fitted to its own kind of product, in this order. Only the first differs between cards.
+using ConstantGroup = std::span<const NamedConstant>;
+constexpr ConstantGroup kDenseConstants = std::span(kConstantNames).first(kConstantNames.size() - 20);
+constexpr ConstantGroup kScaledConstants = std::span(kConstantNames).last(20).first(8);
+constexpr ConstantGroup kWidenedConstants = std::span(kConstantNames).last(12).first(7);
+constexpr ConstantGroup kSustainedConstants = std::span(kConstantNames).last(5);
 
 }  // namespace warpwright::cost_model

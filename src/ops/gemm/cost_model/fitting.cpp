@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <span>
 #include <utility>
 
 #include "ops/gemm/cost_model/hopper.hpp"
@@ -13,15 +12,20 @@ namespace {
 
 constexpr double kSoftError = 0.03;  // larger errors count linearly, so that outliers do not rule
 constexpr double kCommonShare =
-    0.6;                       // of an error that a whole sample shares is forgiven: it changes no pick
-constexpr double kAnchor = 2;  // the cost of moving a constant by a factor of e
+    0.6;                          // of an error that a whole sample shares is forgiven: it changes no pick
+constexpr double kAnchor = 0.02;  // for each sample: the cost of moving a constant by a factor of e
+
+double as_timed(const Prediction& prediction, const Sample& sample) {
+  return sample.sustained ? prediction.sustained_us : prediction.time_us;
+}
 
 double loss(const Sample& sample, const Peaks& peaks) {
+  const Model model(sample.task, peaks);
   const double best_us = std::ranges::min(sample.times_us);
   std::vector<double> errors;
   std::vector<double> weights;  // it is the fast configs that must be told apart
   for (std::size_t i = 0; i < sample.configs.size(); ++i) {
-    errors.push_back(std::log(predict(sample.configs[i], sample.task, peaks).time_us / sample.times_us[i]));
+    errors.push_back(std::log(as_timed(model.predict(sample.configs[i]), sample) / sample.times_us[i]));
     weights.push_back(std::pow(best_us / sample.times_us[i], 2));
   }
   const double total = std::reduce(weights.begin(), weights.end());
@@ -35,9 +39,9 @@ double loss(const Sample& sample, const Peaks& peaks) {
 
 }  // namespace
 
-Predictor predictor_for(const Peaks& peaks) {
-  return [peaks](const gemm::GemmConfig& config, const gemm::Task& task) {
-    return predict(config, task, peaks).time_us;
+Predictor predictor_for(const PeaksOf& peaks_of) {
+  return [peaks_of](const gemm::GemmConfig& config, const Sample& sample) {
+    return as_timed(predict(config, sample.task, peaks_of(sample.task.device)), sample);
   };
 }
 
@@ -48,7 +52,7 @@ Accuracy accuracy(const std::vector<Sample>& samples, const Predictor& predict_u
     std::vector<std::pair<double, double>> ranked;  // predicted, measured
     for (std::size_t i = 0; i < sample.configs.size(); ++i) {
       const auto [predicted_us, measured_us] =
-          ranked.emplace_back(predict_us(sample.configs[i], sample.task), sample.times_us[i]);
+          ranked.emplace_back(predict_us(sample.configs[i], sample), sample.times_us[i]);
       result.time_error +=
           std::abs(predicted_us / measured_us - 1) / static_cast<double>(sample.configs.size()) / count;
     }
@@ -63,34 +67,40 @@ Accuracy accuracy(const std::vector<Sample>& samples, const Predictor& predict_u
   return result;
 }
 
-Constants fit_constants(const std::vector<Sample>& samples, Peaks peaks, std::size_t fixed) {
-  const Constants start = peaks.constants;
+Constants fit_constants(const std::vector<Sample>& samples, const PeaksOf& peaks_of, ConstantGroup group) {
+  std::vector<Peaks> peaks;
+  peaks.reserve(samples.size());
+  for (const Sample& sample : samples) peaks.push_back(peaks_of(sample.task.device));
+  const Constants start = peaks.at(0).constants;
+  Constants fitted = start;
   const auto total_loss = [&] {
     double sum = 0;
-    for (const Sample& sample : samples) sum += loss(sample, peaks);
-    for (const auto& [name, member] : kConstantNames) {
-      sum += kAnchor * std::pow(std::log(peaks.constants.*member / start.*member), 2);
+    for (const auto& [name, member] : group) {
+      sum += kAnchor * static_cast<double>(samples.size()) *
+             std::pow(std::log(fitted.*member / start.*member), 2);
+      for (Peaks& card : peaks) card.constants.*member = fitted.*member;
     }
+    for (std::size_t i = 0; i < samples.size(); ++i) sum += loss(samples[i], peaks[i]);
     return sum;
   };
   // One constant at a time, in ever smaller steps.
   double best = total_loss();
   for (const double step : {1.4, 1.2, 1.1, 1.04, 1.015}) {
     for (int pass = 0; pass < 6; ++pass) {
-      for (const auto& [name, member] : std::span(kConstantNames).subspan(fixed)) {
+      for (const auto& [name, member] : group) {
         for (const double factor : {step, 1 / step}) {
-          const double before = std::exchange(peaks.constants.*member, peaks.constants.*member * factor);
+          const double before = std::exchange(fitted.*member, fitted.*member * factor);
           const double tried = total_loss();
           if (tried < best) {
             best = tried;
             break;
           }
-          peaks.constants.*member = before;
+          fitted.*member = before;
         }
       }
     }
   }
-  return peaks.constants;
+  return fitted;
 }
 
 }  // namespace warpwright::cost_model

@@ -25,13 +25,18 @@ struct Accuracy {
   double time_error = 0;  // |predicted / measured - 1|, over every config
 };
 
-using Predictor = std::function<double(const gemm::GemmConfig&, const gemm::Task&)>;
+using Predictor = std::function<double(const gemm::GemmConfig&, const Sample&)>;
+using PeaksOf = std::function<Peaks(const gpu::Device&)>;
 
-Predictor predictor_for(const Peaks& peaks);
+inline PeaksOf always(const Peaks& peaks) {
+  return [peaks](const gpu::Device& /*device*/) { return peaks; };
+}
+
+Predictor predictor_for(const PeaksOf& peaks_of);
 Accuracy accuracy(const std::vector<Sample>& samples, const Predictor& predict_us);
 
-// Starts from the peaks' constants, and stays near them where the samples say little. The first `fixed`
-// do not move.
-Constants fit_constants(const std::vector<Sample>& samples, Peaks peaks, std::size_t fixed = 0);
+// Moves the group's constants, alike for every card. Starts from those of the first sample's card, and stays
+// near them where the samples say little.
+Constants fit_constants(const std::vector<Sample>& samples, const PeaksOf& peaks_of, ConstantGroup group);
 
 }  // namespace warpwright::cost_model

@@ -15,7 +15,8 @@ using gemm::StoreMode;
 
 constexpr double kFlopPerClock = 4096;  // on one SM, in 16 bits
 constexpr double kSmemBytesPerClock = 128;
-constexpr double kStartUs = 4;  // too short a kernel does not reach the power limit
+constexpr double kGatesPerClock = 8;  // an exponential and a reciprocal each, of which an SM does 16
+constexpr double kStartUs = 4;        // too short a kernel does not reach the power limit
 
 // Rows that choose at random leave more experts idle than the least that least_bytes allows for.
 double expected_bytes(const GemmProblem& problem) {
@@ -50,6 +51,7 @@ class Estimator {
     if (problem_.experts > 0) p_.waves = expert_waves(patches / capacity_);
     const double main_us = main_loop();
     p_.prologue_us = g_.blocks_per_sm == 2 ? c_.shared_launch_us : c_.launch_us;
+    if (g_.multicast > 1) p_.prologue_us += c_.cluster_start_us;
     // A block that takes a single tile leaves its successor an empty pipeline.
     if (gemm::takes_one_tile(t_)) p_.prologue_us *= 1 + (p_.waves - 1) / residents_;
     if (problem_.experts > 0) p_.prologue_us += c_.table_us;
@@ -161,7 +163,8 @@ class Estimator {
     // behind the first wait for it too.
     const double cold_bytes =
         b_bytes / (1 + (band_rows_ - 1) * c_.band_hits) + (a_bytes + b_bytes) * adrift();
-    const double step_ns = cold_bytes / c_.sm_hbm_gb_per_s + (a_bytes + b_bytes) / c_.sm_l2_gb_per_s;
+    const double asked_bytes = a_bytes * (t_.cluster_n == 2 ? c_.pair_cost : 1) + b_bytes;
+    const double step_ns = cold_bytes / c_.sm_hbm_gb_per_s + asked_bytes / c_.sm_l2_gb_per_s;
     return std::max(all_bytes / setting_.peaks.l2_gb_per_s, busiest_steps * step_ns) / 1e3;
   }
 
@@ -217,11 +220,13 @@ class Estimator {
 
   void epilogue() {
     const double bytes = real_rows_ * g_.out_n * bits(setting_.operands.output) / 8 / t_.cluster_k;
-    const double store_clocks =
-        bytes / (t_.store == StoreMode::direct ? c_.direct_store_rate : c_.staged_store_rate);
+    const double store_clocks = (g_.staggers ? 1 - c_.stagger_saving : 1) * bytes /
+                                (t_.store == StoreMode::direct ? c_.direct_store_rate : c_.staged_store_rate);
     const double exposed = 1 - (t_.store == StoreMode::direct ? 0 : 1.0 * g_.held_chunks / g_.chunks);
+    const double gate_clocks =
+        g_.gated && !setting_.operands.widened() ? g_.tile_m * g_.out_n / kGatesPerClock : 0;
     const double between_clocks =
-        t_.pingpong ? 0 : (exposed * store_clocks + c_.tile_gap_clocks) / residents_;
+        t_.pingpong ? 0 : (exposed * store_clocks + gate_clocks + c_.tile_gap_clocks) / residents_;
     p_.epilogue_us = (store_clocks + std::max(0.0, p_.waves - 1) * between_clocks) / setting_.mhz;
   }
 

@@ -32,11 +32,13 @@ fs::path file_for(const fs::path& store_folder, const std::string& gpu_name) {
 }  // namespace
 
 Peaks usual_peaks(const Datasheet& gpu) {
+  const bool has_h100_memory = gpu.memory_gb_per_s < 3600;
   return {.burst_tflops = 0.80 * gpu.bf16_tflops,
           .sustained_tflops = 0.68 * gpu.bf16_tflops,
           .hbm_gb_per_s = 0.94 * gpu.memory_gb_per_s,
           .l2_gb_per_s = 65.0 * gpu.sms,
-          .launch_us = 1.0};
+          .launch_us = 1.0,
+          .constants = has_h100_memory ? cost_model::kH100Constants : cost_model::Constants{}};
 }
 
 std::optional<Peaks> load_peaks(const fs::path& store_folder, const std::string& gpu_name) {
@@ -55,7 +57,8 @@ std::optional<Peaks> load_peaks(const fs::path& store_folder, const std::string&
     }
     peaks.*member = json[key];
   }
-  // A constant that the file lacks, being from another release, keeps its default.
+  // A constant that the file lacks, being from another release, keeps the card's usual value.
+  if (const auto sheet = find_datasheet(gpu_name)) peaks.constants = usual_peaks(*sheet).constants;
   const Json constants = json.value("constants", Json());
   for (const auto& [key, member] : cost_model::kConstantNames) {
     if (constants.contains(key) && constants[key].is_number() && constants[key] > 0) {

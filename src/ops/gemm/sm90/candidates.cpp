@@ -19,6 +19,7 @@ constexpr int kUsualPrefetchKib = 4096;
 // A config is left out if the cost model puts it this far behind the best.
 constexpr double kSlack = 1.15;
 constexpr double kSlackUs = 1;
+constexpr int kWidestTrimmed = 160;   // of an expert's pingpong tiles: wider ones fall far behind the model
 constexpr double kBriefBytes = 64e6;  // a product so small that the gap between launches counts
 
 // How consumers hold a tile's rows, and the columns that suit them and that their registers allow.
@@ -203,6 +204,7 @@ class Generator {
         continue;
       if ((tiling.cluster_k > 1 && !one_round) || (tiling.pingpong && one_round) || mirrors_another(tiling))
         continue;
+      if (problem_.experts > 0 && tiling.swapped && tiling.pingpong && cols > kWidestTrimmed) continue;
       // A swapped tile loads its bias and addend one value at a time, and a large one then spills registers.
       const int accumulators =
           tiling.rows * tiling.cols / (tiling.pingpong ? 1 : tiling.consumers) / kWarpgroup;

@@ -51,6 +51,19 @@ constexpr Tiling cooperative(int rows, int cols, int cluster_m, int cluster_n) {
   return {.rows = rows, .cols = cols, .cluster_m = cluster_m, .cluster_n = cluster_n, .store = staged};
 }
 
+constexpr Tiling overlapping(int rows, int cols, int cluster_m, int cluster_n) {
+  return {.rows = rows,
+          .cols = cols,
+          .consumers = rows == kMmaRows ? 1 : 2,
+          .cluster_m = cluster_m,
+          .cluster_n = cluster_n};
+}
+
+constexpr Tiling swapped(Tiling tiling) {
+  tiling.swapped = true;
+  return tiling;
+}
+
 constexpr Tiling short_tile(int rows, int cols) {
   return {.rows = rows, .cols = cols, .consumers = 1, .store = direct, .staging = 0};
 }
@@ -90,15 +103,27 @@ constexpr Tiling kFourAbreast{
 constexpr Tiling kWide{.cluster_m = 2};
 constexpr Tiling kWideStreamK{.cluster_m = 2, .stream_k = true, .store = staged};
 
-// For each range of token counts, the tiles that the model picks most often over many models' layers.
+// For each range of token counts, the tiles that the model picks most often over many models' layers. The
+// first list is chosen so that its picks, by each card's constants, lose least to the best of all candidates.
 // clang-format off
 constexpr Tiling kForward[]{
-    streaming(32, 16), streaming(48, 16), streaming(64, 16), streaming(48, 16, 4), short_tile(16, 112),
-    streaming(40, 32), one_wave(64, 40, 1, 4), one_wave(64, 48, 1, 2), one_wave(64, 64, 1, 2),
-    one_wave(64, 64, 1, 4), one_wave(64, 48, 1, 2, 4), pingpong(64, 112, 1, 2),
-    one_wave(64, 96, 2, 1), one_wave(64, 128, 2, 1), one_wave(64, 144, 2, 1, 2), pingpong(128, 112, 1, 2),
-    one_wave(128, 128, 2, 1), one_wave(128, 160, 2, 1), one_wave(128, 192, 2, 1), pingpong(128, 128, 2, 1),
-    pingpong(128, 176, 2, 1), kWide};
+    short_tile(8, 40), streaming(32, 16), streaming(48, 16), streaming(56, 16), streaming(64, 16),
+    streaming(40, 16, 2), streaming(48, 16, 4), short_tile(16, 112), streaming(40, 32), short_tile(48, 24),
+    one_wave(64, 24, 1, 4, 2), one_wave(64, 40, 1, 1, 2), one_wave(64, 72, 1, 4, 2), one_wave(64, 32, 1, 1),
+    one_wave(64, 48, 1, 1), one_wave(64, 64, 1, 1), one_wave(64, 64, 1, 4), overlapping(64, 48, 1, 4),
+    overlapping(64, 96, 1, 1), overlapping(64, 112, 1, 1),
+    one_wave(64, 32, 2, 1), one_wave(64, 48, 2, 1), one_wave(64, 64, 2, 1), one_wave(64, 80, 2, 1),
+    one_wave(64, 96, 2, 1), one_wave(64, 112, 2, 1), one_wave(64, 128, 2, 1), one_wave(64, 144, 2, 1),
+    one_wave(64, 120, 4, 1), one_wave(64, 40, 2, 1, 2), one_wave(64, 88, 4, 1, 2), overlapping(64, 168, 2, 1),
+    swapped(one_wave(128, 96, 2, 1)), swapped(one_wave(64, 104, 2, 1)),
+    one_wave(128, 48, 1, 1, 4), one_wave(128, 72, 1, 4, 2), one_wave(128, 88, 2, 1, 2), one_wave(128, 88, 4, 1, 2),
+    one_wave(128, 80, 2, 1), one_wave(128, 96, 2, 1), one_wave(128, 112, 2, 1), one_wave(128, 128, 2, 1),
+    one_wave(128, 160, 2, 1), one_wave(128, 128, 1, 1), one_wave(128, 192, 1, 1), one_wave(128, 224, 1, 1),
+    one_wave(128, 256, 1, 1), pingpong(128, 112, 1, 1), pingpong(128, 128, 1, 1), pingpong(128, 144, 1, 1),
+    pingpong(128, 128, 2, 1), pingpong(128, 168, 2, 1), pingpong(128, 176, 2, 1), overlapping(128, 192, 2, 1),
+    overlapping(128, 224, 2, 1), overlapping(128, 240, 1, 1), kWide};
+// These leave no registers for a bias or an addend.
+constexpr Tiling kLargest[]{overlapping(256, 160, 1, 2), overlapping(256, 192, 1, 2), overlapping(256, 200, 1, 2)};
 constexpr Tiling kGated[]{
     short_tile(16, 64), short_tile(16, 112), one_wave(64, 64, 1, 2), pingpong(64, 112, 1, 2),
     pingpong(128, 112, 1, 2), one_wave(128, 128, 2, 1), pingpong(128, 176, 2, 1), kWideStreamK};
@@ -238,6 +263,8 @@ std::vector<Tiling> precompiled_tilings(const Operands& operands) {
     add(kGated);
   } else {
     add(operands.epilogue.activation == Nonlinearity::none ? Shapes(kForward) : kActivated);
+    if (operands.epilogue.registers() == 0 && operands.epilogue.activation == Nonlinearity::none)
+      add(kLargest);
   }
   return tilings;
 }
@@ -294,10 +321,11 @@ std::vector<GemmConfig> precompiled_configs(const Task& task, Range range) {
   std::vector<GemmConfig> configs;
   if (why_not_native(task)) return configs;
   for (const Tiling& tiling : precompiled_tilings(operands_of(task.problem))) {
-    // Each tile is for a range of token counts: it is mostly full, and several along M share their weights.
+    // Each tile is for a range of token counts: it is mostly full, and short ones along M share their
+    // weights.
     const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
     const bool rereads = tile_m < task.problem.m && tiling.cluster_m == 1 && task.problem.experts == 0 &&
-                         !is_widened(task.problem);
+                         !is_widened(task.problem) && (tile_m < 128 || is_scaled(task.problem));
     if (is_widened(task.problem) && splits_in_vain(tiling, task)) continue;
     if (range == Range::suited && (tile_m > std::max<i64>(16, 2 * task.problem.m) || rereads)) continue;
     if (const GemmConfig config = usual_config(tiling, task); fits(config, task)) configs.push_back(config);

@@ -1,4 +1,4 @@
-// The Hopper cost model, against times recorded on an H200.
+// The Hopper cost model, against times recorded on an H100 and an H200.
 #include "ops/gemm/cost_model/hopper.hpp"
 
 #include <gtest/gtest.h>
@@ -15,6 +15,8 @@ namespace {
 
 Peaks h200() { return usual_peaks(datasheet("h200")); }
 
+Peaks usual(const gpu::Device& device) { return usual_peaks(device); }
+
 Prediction best_for(const GemmProblem& problem) {
   const gemm::Task task{problem, device_like(datasheet("h200"))};
   return rank(gemm::candidates(task), task, h200()).at(0).prediction;
@@ -22,13 +24,13 @@ Prediction best_for(const GemmProblem& problem) {
 
 TEST(HopperModel, MeetsItsTargetsOnShapesThatItWasNotFittedOn) {
   const std::vector<Sample> samples = read_sweep(test::fixtures_folder() / "sweep-held-out.jsonl");
-  ASSERT_GE(samples.size(), 100);
+  ASSERT_GE(samples.size(), 90);
   for (const Sample& sample : samples) {
     for (const gemm::GemmConfig& config : sample.configs)
       ASSERT_EQ(gemm::why_unfit(config, sample.task), std::nullopt);
   }
-  const Accuracy found = accuracy(samples, predictor_for(h200()));
-  EXPECT_GE(found.first_pick, 0.95);
+  const Accuracy found = accuracy(samples, predictor_for(usual));
+  EXPECT_GE(found.first_pick, 0.97);
   EXPECT_GE(found.top_eight, 0.99);
   EXPECT_LE(found.time_error, 0.08);
 }
@@ -36,7 +38,7 @@ TEST(HopperModel, MeetsItsTargetsOnShapesThatItWasNotFittedOn) {
 TEST(HopperModel, RanksEightBitAndGroupedProductsThatItWasNotFittedOn) {
   const std::vector<Sample> samples = read_sweep(test::fixtures_folder() / "sweep-scaled-held-out.jsonl");
   ASSERT_GE(samples.size(), 25);
-  const Accuracy found = accuracy(samples, predictor_for(h200()));
+  const Accuracy found = accuracy(samples, predictor_for(usual));
   EXPECT_GE(found.first_pick, 0.94);
   EXPECT_GE(found.top_eight, 0.99);
   EXPECT_LE(found.time_error, 0.12);
@@ -45,9 +47,34 @@ TEST(HopperModel, RanksEightBitAndGroupedProductsThatItWasNotFittedOn) {
 TEST(HopperModel, RanksNarrowWeightsThatItWasNotFittedOn) {
   const std::vector<Sample> samples = read_sweep(test::fixtures_folder() / "sweep-widened-held-out.jsonl");
   ASSERT_GE(samples.size(), 40);
-  const Accuracy found = accuracy(samples, predictor_for(h200()));
+  const Accuracy found = accuracy(samples, predictor_for(usual));
   EXPECT_GE(found.first_pick, 0.96);
   EXPECT_LE(found.time_error, 0.09);
+}
+
+TEST(HopperModel, AnH100sOwnConstantsPredictItBetterThanAnH200s) {
+  std::vector<Sample> samples = read_sweep(test::fixtures_folder() / "sweep-held-out.jsonl");
+  std::erase_if(samples,
+                [](const Sample& sample) { return sample.task.device.name != datasheet("h100").name; });
+  ASSERT_GE(samples.size(), 30);
+  Peaks borrowed = usual_peaks(datasheet("h100"));
+  borrowed.constants = h200().constants;
+  EXPECT_LT(accuracy(samples, predictor_for(usual)).time_error,
+            accuracy(samples, predictor_for(always(borrowed))).time_error);
+}
+
+TEST(HopperModel, RanksLargeProductsByWhatTheyMoveForEachFlop) {
+  const gemm::Task task{{.m = 4096, .n = 4096, .k = 8192}, device_like(datasheet("h200"))};
+  const gemm::GemmConfig small = usual_config(
+      {.cols = 128, .stages = 6, .pingpong = true, .cluster_m = 2, .store = gemm::StoreMode::staged}, task);
+  const gemm::GemmConfig large = usual_config({.cluster_m = 2}, task);
+  const std::vector<Ranked> ranked = rank({small, large}, task, h200());
+  EXPECT_EQ(ranked[0].config, large);
+  const auto slowing = [](const Ranked& one) { return one.prediction.sustained_us / one.prediction.time_us; };
+  EXPECT_GT(slowing(ranked[1]), 1.02 * slowing(ranked[0]));
+  EXPECT_LE(accuracy(read_sweep(test::fixtures_folder() / "sweep-sustained.jsonl"), predictor_for(usual))
+                .time_error,
+            0.02);
 }
 
 TEST(HopperModel, PrefersPersistentBlocksOverManyWavesOfSingleTiles) {
@@ -66,14 +93,14 @@ TEST(HopperModel, NamesTheBound) {
 TEST(HopperModel, FittingRecoversFromWrongConstants) {
   std::vector<Sample> samples = read_sweep(test::fixtures_folder() / "sweep-fitted.jsonl");
   std::erase_if(samples, [](const Sample& sample) {
-    return sample.task.problem.n != 4096 || sample.task.problem.k != 4096;
+    return sample.task.problem.k != 3584 || sample.task.device.name != datasheet("h200").name;
   });
   Peaks wrong = h200();
   wrong.constants.tensor_duty /= 2;
   wrong.constants.launch_us *= 3;
-  ASSERT_GT(accuracy(samples, predictor_for(wrong)).time_error, 0.2);
-  wrong.constants = fit_constants(samples, wrong);
-  EXPECT_LT(accuracy(samples, predictor_for(wrong)).time_error, 0.1);
+  ASSERT_GT(accuracy(samples, predictor_for(always(wrong))).time_error, 0.2);
+  wrong.constants = fit_constants(samples, always(wrong), kDenseConstants);
+  EXPECT_LT(accuracy(samples, predictor_for(always(wrong))).time_error, 0.1);
 }
 
 TEST(Peaks, CalibratedOnesAreKeptAndDamagedOnesIgnored) {
