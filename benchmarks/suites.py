@@ -81,9 +81,9 @@ HEADLINE = {
     "mid": _products("bf16, 128 to 512 tokens", (128, 256, 512)),
     "large": _products("bf16, 2048 and 8192 tokens", (2048, 8192)),
     "sustained": Suite(
-        "bf16, 2048 and 8192 tokens, sustained",
+        "bf16, 4096 tokens, sustained",
         gemm.linear,
-        [(2048, 4096, 4096), (8192, 28672, 4096)],
+        [(4096, *weight) for weight in LLAMA_8B],
         method=SUSTAINED,
         tuned_only=True,
     ),
