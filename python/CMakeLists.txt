@@ -21,17 +21,25 @@ set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 target_link_libraries(_core PRIVATE ww_app_analyze ww_ops)
 
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/warpwright"
-     warpwright/*.py warpwright/*.pyi warpwright/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
+     warpwright/*.py warpwright/*.pyi warpwright/py.typed _warpwright_vllm/*.py)
 foreach(module IN LISTS modules)
-  add_custom_command(OUTPUT "${package}/${module}" DEPENDS "warpwright/${module}"
-    COMMAND "${CMAKE_COMMAND}" -E copy "${CMAKE_CURRENT_SOURCE_DIR}/warpwright/${module}" "${package}/${module}"
+  set(copy "${PROJECT_BINARY_DIR}/python/${module}")
+  add_custom_command(OUTPUT "${copy}" DEPENDS "${module}"
+    COMMAND "${CMAKE_COMMAND}" -E copy "${CMAKE_CURRENT_SOURCE_DIR}/${module}" "${copy}"
     COMMENT "Copying ${module}" VERBATIM)
-  list(APPEND copies "${package}/${module}")
+  list(APPEND copies "${copy}")
 endforeach()
 add_custom_target(python ALL DEPENDS _core ${copies})
 file(MAKE_DIRECTORY "${package}")
 file(CREATE_LINK ../cubins "${PROJECT_BINARY_DIR}/python/cubins" SYMBOLIC)  # where the module looks for them
+
+# What lets vLLM find the plug-in in that folder, as it does in an installed wheel.
+set(metadata "${PROJECT_BINARY_DIR}/python/warpwright.dist-info")
+file(STRINGS ../pyproject.toml entry_point REGEX "^warpwright = ")
+string(REPLACE "\"" "" entry_point "${entry_point}")
+file(WRITE "${metadata}/entry_points.txt" "[vllm.general_plugins]\n${entry_point}\n")
+file(WRITE "${metadata}/METADATA" "Metadata-Version: 2.1\nName: warpwright\nVersion: ${PROJECT_VERSION}\n")
 
 if(WARPWRIGHT_TESTS)
   # The same binding over a plain host product, so that the Python front is tested without a GPU too.

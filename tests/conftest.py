@@ -8,6 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 
+collect_ignore = ["vllm"]  # `make test-vllm` names that folder
+
 
 def pytest_runtest_setup(item):
     needs_hopper = item.get_closest_marker("hopper")

@@ -17,7 +17,7 @@ from warpwright._strides import aligned_contiguous
 
 _TYPES = (torch.bfloat16, torch.float16)
 _BACKENDS = ("auto", "native")
-_MOST_EXPERTS = 4096
+MOST_EXPERTS = 4096
 
 
 def moe(
@@ -149,8 +149,8 @@ def _check(x: Tensor, gate_up: Tensor, down: Tensor, chosen: Tensor, shares: Ten
     if gate_up_packing == down_packing == "none":
         _check_shapes(x, gate_up.shape, down.shape)
     experts, hidden = down.shape[0], x.shape[1]
-    if not 1 <= experts <= _MOST_EXPERTS:
-        raise ValueError(f"experts is {experts}, not from 1 to {_MOST_EXPERTS}")
+    if not 1 <= experts <= MOST_EXPERTS:
+        raise ValueError(f"experts is {experts}, not from 1 to {MOST_EXPERTS}")
     if hidden == 0 or inner == 0 or hidden % 8 or inner % 8:
         raise ValueError(f"H is {hidden} and I is {inner}, and both must be positive multiples of 8")
     if chosen.dim() != 2 or chosen.shape != shares.shape or len(chosen) != len(x) or chosen.shape[1] == 0:

@@ -1,0 +1,1 @@
+"""The plug-in for vLLM. Only `_warpwright_vllm` imports it, for an engine of a tested version that asks."""
