@@ -6,6 +6,7 @@
 
 #include "apps/tune/summary.hpp"
 #include "apps/workload/listing.hpp"
+#include "apps/workload/models/vllm_calls.hpp"
 #include "commands.hpp"
 #include "ops/gemm/problem.hpp"
 #include "output.hpp"
@@ -29,6 +30,14 @@ std::vector<tune::Product> products_of(const Workload& workload) {
     for (const AcceleratedCall& call : item.accelerated) products.push_back({call.name, call.problem, 0});
   }
   return products;
+}
+
+// `--tp` asks for one rank of a server, unless another flag asks for calls that vLLM never makes.
+std::vector<std::int64_t> vllm_tokens_of(const CLI::App& command, const Flags& flags) {
+  const PlanOptions& plan = flags.options.plan;
+  if (command.count("--tp") == 0 || flags.shapes.training || plan.batch_invariant || plan.sm_limit != 0)
+    return {};
+  return command.count("--tokens") > 0 ? flags.shapes.tokens : vllm_token_counts();
 }
 
 void run(Flags& flags) {
@@ -76,7 +85,11 @@ void add_tune(CLI::App& app) {
   command.add_flag("--batch-invariant", options.plan.batch_invariant, "Tune for calls with that option");
   command.add_option("--gpu", options.assumed_gpu, "The card to predict for where there is no GPU (h200)");
   flags->store.add_to(command);
-  command.callback([flags] { run(*flags); });
+  command.footer("With --tp, a model's products in vLLM are tuned too: at --tokens, or at its captured sizes.");
+  command.callback([flags, &command] {
+    flags->shapes.vllm_tokens = vllm_tokens_of(command, *flags);
+    run(*flags);
+  });
 }
 
 }  // namespace warpwright::cli

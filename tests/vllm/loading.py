@@ -1,23 +1,22 @@
 """Loads a checkpoint as vLLM's engine does, into one worker of `pretend_hopper`."""
 
-import json
 import tempfile
 from pathlib import Path
 
+import host_core
 import pretend_worker
-import torch
-from safetensors.torch import load_file
-from vllm import EngineArgs, ModelRegistry
+from expecting import expected
+from reference import relative_error
+from vllm import EngineArgs
 from vllm.config import set_current_vllm_config
 
-FIXTURES = Path(__file__).parents[1] / "fixtures/checkpoints"
+from benchmarks.in_vllm.engine import held_bytes, import_model
+
 ON = {"warpwright": True}
 
 
 def configure(folder, **options):
-    (architecture,) = json.loads((Path(folder) / "config.json").read_text())["architectures"]
-    # With the class at hand, no subprocess has to inspect it.
-    ModelRegistry.register_model(architecture, ModelRegistry.models[architecture].load_model_cls())
+    import_model(Path(folder))
     defaults = {"additional_config": ON, "enforce_eager": True, "skip_tokenizer_init": True, "max_model_len": 128}
     return EngineArgs(str(folder), **defaults | options).create_engine_config()
 
@@ -34,11 +33,17 @@ def load(folder, **options):
     return start(configure(folder, **options))
 
 
-def expected(folder):
-    """A prompt, and the logits of the checkpoint's values in float32."""
-    stored = load_file(Path(folder) / "expected.safetensors")
-    return stored["input_ids"][0].tolist(), stored["logits"][0]
+def error_of(worker, folder):
+    prompt, logits = expected(folder)
+    return relative_error(worker.logits(prompt), logits)
 
 
-def error(logits, wanted):
-    return float(torch.linalg.norm(logits.float() - wanted.float()) / torch.linalg.norm(wanted.float()))
+def run_rank(rank, folders, meeting):
+    """For a process of its own: each checkpoint's error, its weights' bytes and the products that ran."""
+    results = []
+    for folder in folders:
+        config = configure(folder, tensor_parallel_size=2)
+        worker = start(config, rank, meeting)
+        host_core.take_launched()
+        results.append((error_of(worker, folder), held_bytes(worker.model), host_core.take_launched()))
+    return results

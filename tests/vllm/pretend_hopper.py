@@ -4,22 +4,24 @@ Configuration, scheduling, loading, sharding and compilation are vLLM's own. Its
 `pretend_worker` has attention and routing in PyTorch, and a quantised layer that is left to vLLM only loads.
 """
 
+import ctypes
 import os
-import sys
-from types import ModuleType
+import shutil
+from importlib import import_module
+from pathlib import Path
 
 import torch
 from vllm.platforms.interface import DeviceCapability, Platform, PlatformEnum
 
 VARIABLE = "PRETEND_HOPPER"
-EXTENSIONS = ["vllm.vllm_flash_attn._vllm_fa3_C"]  # they need NVIDIA's driver
 
 
 def platform():
     if not os.environ.get(VARIABLE):
         return None
-    for name in EXTENSIONS:
-        sys.modules[name] = ModuleType(name)
+    if not torch.cuda.is_available():
+        # vLLM's extensions say which kernels a card has. They load beside the toolkit's stub of the driver.
+        ctypes.CDLL(Path(shutil.which("nvcc")).resolve().parents[1] / "lib64/stubs/libcuda.so")
     return f"{__name__}.PretendHopper"
 
 
@@ -32,7 +34,8 @@ class PretendHopper(Platform):
 
     @classmethod
     def import_kernels(cls):
-        pass
+        import_module("vllm._C_stable_libtorch")
+        import_module("vllm._moe_C_stable_libtorch")
 
     @classmethod
     def get_device_capability(cls, device_id=0):

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from vllm.model_executor.layers.linear import UnquantizedLinearMethod
+from vllm.model_executor.layers.linear import LinearBase, UnquantizedLinearMethod
 from vllm.model_executor.layers.vocab_parallel_embedding import UnquantizedEmbeddingMethod
 from vllm.model_executor.utils import replace_parameter
 from vllm.scalar_type import scalar_types
@@ -60,6 +60,8 @@ class _Unquantized:
         self._product.begin()
         if self._fits(layer.weight):
             self._product.fuse(layer, _VECTOR)
+        else:
+            log_hand_back(getattr(layer, "prefix", "the head"), "its model has replaced its weight")
 
     def _fits(self, weight: Tensor) -> bool:
         """A few models give their layers other weights once they are built."""
@@ -112,7 +114,7 @@ class WarpwrightFp8Kernel(_Kernel):
 
     def __init__(self, stock: Any, parent: nn.Module, report: Report) -> None:
         config = stock.config
-        # With a static scale vLLM casts in the kernel before, and its product is as quick as ours.
+        # vLLM folds such a cast into the kernel before, and ours would be one more launch.
         if config.activation_quant_key.scale.static:
             raise Unserved("FP8 with static activation scales")
         if config.out_dtype is not torch.bfloat16:
@@ -204,6 +206,8 @@ _KERNELS: dict[str, tuple[str, type[WarpwrightFp8Kernel | WarpwrightInt4Kernel]]
 def adopt_linear(config: Any, parent: nn.Module, layer: Any, report: Report) -> str:
     """Gives the name of its format, or raises `Unserved` and changes nothing."""
     holder = layer.quant_method
+    if isinstance(layer, LinearBase) and type(layer).forward.__module__ != LinearBase.__module__:
+        raise Unserved(type(layer).__name__)  # such as a router with kernels of its own
     if type(holder) in _METHODS:
         if layer.weight.dim() != 2 or layer.weight.dtype not in SCALE_NAMES:
             raise Unserved("no 16-bit matrix")

@@ -22,9 +22,10 @@ struct ShapeOptions {
   std::optional<Scaling> scaling;                      // replaces that of the 8-bit products
   std::int64_t ep = 1;                                 // a rank holds one in ep of a model's experts
   bool batch_invariant = false;                        // a model's calls are those made under that option
+  std::vector<std::int64_t> vllm_tokens;               // a model's calls in vLLM are listed for each
 };
 
-// A product as an accelerated model or `grouped_linear` asks for it.
+// A product as an accelerated model, `grouped_linear` or the plug-in for vLLM asks for it.
 struct AcceleratedCall {
   std::string name;
   GemmProblem problem;

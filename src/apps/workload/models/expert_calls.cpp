@@ -28,33 +28,6 @@ std::optional<ExpertFormat> stack_format(const Linear& linear, bool is_gpt_oss, 
   return format;
 }
 
-std::optional<MoeProblem> block_of(const Model& model, const Layer& layer, std::int64_t tokens,
-                                   const ShapeOptions& options) {
-  const auto gate_up = std::ranges::find(layer.linears, "expert_gate_up", &Linear::name);
-  const auto down = std::ranges::find(layer.linears, "expert_down", &Linear::name);
-  if (gate_up == layer.linears.end() || down == layer.linears.end()) return std::nullopt;
-  const bool is_gpt_oss = model.family == "gpt_oss";
-  const auto first = stack_format(*gate_up, is_gpt_oss, options);
-  const auto second = stack_format(*down, is_gpt_oss, options);
-  if (!first || !second) return std::nullopt;
-  const MoeProblem block{.tokens = tokens,
-                         .experts = layer.experts_of_rank(options.ep),
-                         .top = layer.experts_per_token,
-                         .hidden = gate_up->k(),
-                         .inner = down->k(options.tp),
-                         .dtype = model.activation_type(options),
-                         .activation = is_gpt_oss ? Activation::clamped_swiglu : gate_up->gating(),
-                         .gate_up = *first,
-                         .down = *second,
-                         .interleaved = first->transposed};
-  try {
-    moe::validate(block);
-  } catch (const std::invalid_argument&) {
-    return std::nullopt;
-  }
-  return block;
-}
-
 // While a gradient is recorded, PyTorch applies the bias and the activation.
 std::vector<AcceleratedCall> training_calls(const Linear& linear, GemmProblem forward) {
   forward.bias = forward.constant_b = false;
@@ -86,10 +59,37 @@ std::vector<AcceleratedCall> training_calls(const Linear& linear, GemmProblem fo
 
 }  // namespace
 
+std::optional<MoeProblem> expert_block(const Model& model, const Layer& layer, std::int64_t tokens,
+                                       const ShapeOptions& options) {
+  const auto gate_up = std::ranges::find(layer.linears, "expert_gate_up", &Linear::name);
+  const auto down = std::ranges::find(layer.linears, "expert_down", &Linear::name);
+  if (gate_up == layer.linears.end() || down == layer.linears.end()) return std::nullopt;
+  const bool is_gpt_oss = model.family == "gpt_oss";
+  const auto first = stack_format(*gate_up, is_gpt_oss, options);
+  const auto second = stack_format(*down, is_gpt_oss, options);
+  if (!first || !second) return std::nullopt;
+  const MoeProblem block{.tokens = tokens,
+                         .experts = layer.experts_of_rank(options.ep),
+                         .top = layer.experts_per_token,
+                         .hidden = gate_up->k(),
+                         .inner = down->k(options.tp),
+                         .dtype = model.activation_type(options),
+                         .activation = is_gpt_oss ? Activation::clamped_swiglu : gate_up->gating(),
+                         .gate_up = *first,
+                         .down = *second,
+                         .interleaved = first->transposed};
+  try {
+    moe::validate(block);
+  } catch (const std::invalid_argument&) {
+    return std::nullopt;
+  }
+  return block;
+}
+
 std::vector<AcceleratedCall> expert_calls(const Model& model, const Layer& layer, const Linear& linear,
                                           std::int64_t tokens, const ShapeOptions& options) {
   const auto product = [&](std::int64_t count) -> std::optional<GemmProblem> {
-    const auto block = block_of(model, layer, count, options);
+    const auto block = expert_block(model, layer, count, options);
     if (!block) return std::nullopt;
     const auto [gate_up, down] = moe::products(*block);
     return linear.name == "expert_down" ? down : gate_up;

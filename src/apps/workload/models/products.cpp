@@ -7,6 +7,7 @@
 #include "apps/workload/models/expert_calls.hpp"
 #include "apps/workload/models/generate_calls.hpp"
 #include "apps/workload/models/narrow.hpp"
+#include "apps/workload/models/vllm_calls.hpp"
 #include "base/types.hpp"
 
 namespace warpwright {
@@ -79,17 +80,17 @@ void collect_model(const Model& model, Collector& collector) {
   for (const std::string& warning : model.warnings) collector.warn(warning);
   const ShapeOptions& options = collector.options();
   for (const std::int64_t tokens : options.tokens) {
+    const auto add = [&](const Layer* layer, const Linear& linear) {
+      WorkItem item = linear.role == Linear::Role::expert ? expert_item(model, *layer, linear, tokens, options)
+                                                          : dense_item(model, linear, tokens, options);
+      // Those have token counts of their own.
+      if (tokens == options.tokens.back()) append(item.accelerated, vllm_calls(model, layer, linear, options));
+      collector.add_with_gradients(item, 0, model.dtype);
+    };
     for (const Layer& layer : model.layers) {
-      for (const Linear& linear : layer.linears) {
-        const WorkItem item = linear.role == Linear::Role::expert
-                                  ? expert_item(model, layer, linear, tokens, options)
-                                  : dense_item(model, linear, tokens, options);
-        collector.add_with_gradients(item, 0, model.dtype);
-      }
+      for (const Linear& linear : layer.linears) add(&layer, linear);
     }
-    for (const Linear& linear : model.outer_linears) {
-      collector.add_with_gradients(dense_item(model, linear, tokens, options), 0, model.dtype);
-    }
+    for (const Linear& linear : model.outer_linears) add(nullptr, linear);
   }
 }
 

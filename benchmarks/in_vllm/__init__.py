@@ -1,0 +1,1 @@
+"""Checks and times vLLM with and without the plug-in."""
