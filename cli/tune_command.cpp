@@ -85,7 +85,8 @@ void add_tune(CLI::App& app) {
   command.add_flag("--batch-invariant", options.plan.batch_invariant, "Tune for calls with that option");
   command.add_option("--gpu", options.assumed_gpu, "The card to predict for where there is no GPU (h200)");
   flags->store.add_to(command);
-  command.footer("With --tp, a model's products in vLLM are tuned too: at --tokens, or at its captured sizes.");
+  command.footer(
+      "With --tp, a model's products in vLLM are tuned too: at --tokens, or at its captured sizes.");
   command.callback([flags, &command] {
     flags->shapes.vllm_tokens = vllm_tokens_of(command, *flags);
     run(*flags);

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+from logging.handlers import BufferingHandler
 
 import pytest
 import torch
@@ -37,7 +38,7 @@ def written(tmp_path_factory):
 
 
 @pytest.fixture
-def said(caplog):
+def said():
     """A function that gives the plug-in's lines in the log so far."""
     import _warpwright_vllm
 
@@ -45,7 +46,7 @@ def said(caplog):
 
     _warpwright_vllm._warn_of_version.cache_clear()
     report.log_refusal.cache_clear()
-    logger = logging.getLogger("vllm.warpwright")
-    logger.addHandler(caplog.handler)  # vLLM's loggers do not propagate
-    yield lambda: [record.getMessage() for record in caplog.records if record.name == logger.name]
-    logger.removeHandler(caplog.handler)
+    logger, handler = logging.getLogger("vllm.warpwright"), BufferingHandler(1000)
+    logger.addHandler(handler)
+    yield lambda: [record.getMessage() for record in handler.buffer]
+    logger.removeHandler(handler)

@@ -1,6 +1,6 @@
 """Loads a checkpoint as vLLM's engine does, into one worker of `pretend_hopper`."""
 
-import tempfile
+import os
 from pathlib import Path
 
 import host_core
@@ -22,8 +22,8 @@ def configure(folder, **options):
 
 
 def start(config, rank=0, meeting=None):
-    with tempfile.TemporaryDirectory() as folder, set_current_vllm_config(config):
-        worker = pretend_worker.Worker(config, rank, rank, f"file://{meeting or folder}/ranks")
+    with set_current_vllm_config(config):
+        worker = pretend_worker.Worker(config, rank, rank, f"file://{meeting or os.environ['VLLM_CACHE_ROOT']}/ranks")
         worker.init_device()
         worker.load_model()
     return worker

@@ -1,7 +1,7 @@
 """A platform plug-in under which vLLM builds its models as for an H100, on the CPU.
 
 Configuration, scheduling, loading, sharding and compilation are vLLM's own. Its CUDA kernels cannot run, so
-`pretend_worker` has attention and routing in PyTorch, and a quantised layer that is left to vLLM only loads.
+`pretend_worker` and `pretend_kernels` have attention, routing and a few products in PyTorch.
 """
 
 import ctypes
@@ -60,6 +60,10 @@ class PretendHopper(Platform):
     @classmethod
     def is_pin_memory_available(cls):
         return False
+
+    @classmethod
+    def supports_fp8(cls):
+        return True
 
     @classmethod
     def is_sleep_mode_available(cls):

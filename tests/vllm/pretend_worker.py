@@ -1,10 +1,10 @@
 """The worker of `pretend_hopper`. It has no KV cache: each step runs every sequence again, one at a time."""
 
 import host_core
+import pretend_kernels  # noqa: F401
 import torch
 import torch.nn.functional as F
-from vllm import _custom_ops
-from vllm.distributed import ensure_model_parallel_initialized, init_distributed_environment
+from vllm.distributed import destroy_model_parallel, init_distributed_environment, initialize_model_parallel
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.model_loader import get_model
 from vllm.v1.attention.backend import AttentionBackend, AttentionImpl
@@ -17,15 +17,8 @@ import warpwright as ww
 def use_the_host():
     for name in ("Program", "moe", "pack"):
         setattr(ww._core, name, getattr(host_core, name))
-    ww._core.stats = ww.stats = lambda: {"hits": 0, "neighbours": 0, "misses": host_core.launches()}
+    ww.stats = lambda: {"hits": 0, "neighbours": 0, "misses": host_core.launches()}
     ww._checks.DEVICE_TYPE = "cpu"
-    _custom_ops.topk_softmax = topk_softmax
-
-
-def topk_softmax(shares, chosen, _indices, logits, renormalize=False, *_rest, **_options):
-    values, indices = logits.float().softmax(1).topk(chosen.shape[1])
-    shares.copy_(values / values.sum(1, keepdim=True) if renormalize else values)
-    chosen.copy_(indices)
 
 
 class Attention(AttentionImpl):
@@ -57,7 +50,8 @@ class Worker(WorkerBase):
         assert self.distributed_init_method.startswith("file://")
         ranks = self.parallel_config.tensor_parallel_size
         init_distributed_environment(ranks, self.rank, self.distributed_init_method, self.local_rank, "gloo")
-        ensure_model_parallel_initialized(ranks, 1)
+        destroy_model_parallel()  # only a model with experts has their group
+        initialize_model_parallel(ranks)
         self.texts = {}
 
     def load_model(self):

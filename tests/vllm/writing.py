@@ -14,12 +14,12 @@ from benchmarks.in_vllm.cases import QUANTIZATIONS
 from warpwright._checkpoints.formats import Awq, Gptq, PackedInt4, join_nibbles, split_nibbles
 
 SIZES = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "num_hidden_layers": 1}
-SIZES |= {"vocab_size": 200, "initializer_range": 0.05}
+SIZES |= {"vocab_size": 200, "initializer_range": 0.05, "max_position_embeddings": 128}
 EXPERTS = {"num_experts": 8, "moe_intermediate_size": 256}
 FAMILY_SIZES = {
     "qwen3_moe": EXPERTS | {"norm_topk_prob": True},
     "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 256},
-    "gpt_oss": {"num_local_experts": 8, "intermediate_size": 256},
+    "gpt_oss": {"num_local_experts": 8, "intermediate_size": 448},
     "gemma2": {"query_pre_attn_scalar": 64, "attn_logit_softcapping": None},
 }
 PROMPT = [3, 141, 17, 60, 8, 199, 52, 11]
@@ -61,6 +61,14 @@ def fp8(by_row):
     return store
 
 
+def mxfp4(stack):
+    """gpt-oss's experts, which are transposed in 16 bits."""
+    codes, scales, _ = four_bit.published(stack.mT.shape, "mxfp4")
+    scales -= 1
+    values = four_bit.values_of(codes, scales, None).mT
+    return values, {"_blocks": codes.view(*scales.shape, 16), "_scales": scales}
+
+
 INT4 = {"type": "int", "num_bits": 4, "strategy": "group", "group_size": GROUP}
 FP8 = {"type": "float", "num_bits": 8}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": GROUP, "sym": True}
@@ -76,6 +84,7 @@ FORMATS = {
         {"quant_method": "awq", "bits": 4, "group_size": GROUP, "zero_point": True, "version": "gemm"},
         int4(Awq(GROUP), zeros=True),
     ),
+    "mxfp4": (QUANTIZATIONS["MXFP4"], mxfp4),
     "fp8-tensor": ({"quant_method": "fp8", "activation_scheme": "dynamic"}, fp8(by_row=False)),
     "fp8-row": (
         compressed(
@@ -88,10 +97,11 @@ FORMATS = {
 
 def quantize(plain, folder, settings, store):
     """The plain checkpoint is given the same values."""
+    pattern = re.compile(r"experts\.\w+_proj$" if store is mxfp4 else r"_proj\.weight$")
     parts = {}
 
     def round_weights(tensors):
-        for key in filter(re.compile(r"_proj\.weight$").search, list(tensors)):
+        for key in filter(pattern.search, list(tensors)):
             values, parts[key] = store(tensors[key].float())
             tensors[key] = values.float()
 

@@ -81,10 +81,12 @@ void collect_model(const Model& model, Collector& collector) {
   const ShapeOptions& options = collector.options();
   for (const std::int64_t tokens : options.tokens) {
     const auto add = [&](const Layer* layer, const Linear& linear) {
-      WorkItem item = linear.role == Linear::Role::expert ? expert_item(model, *layer, linear, tokens, options)
-                                                          : dense_item(model, linear, tokens, options);
+      WorkItem item = linear.role == Linear::Role::expert
+                          ? expert_item(model, *layer, linear, tokens, options)
+                          : dense_item(model, linear, tokens, options);
       // Those have token counts of their own.
-      if (tokens == options.tokens.back()) append(item.accelerated, vllm_calls(model, layer, linear, options));
+      if (tokens == options.tokens.back())
+        append(item.accelerated, vllm_calls(model, layer, linear, options));
       collector.add_with_gradients(item, 0, model.dtype);
     };
     for (const Layer& layer : model.layers) {
