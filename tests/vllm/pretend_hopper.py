@@ -66,6 +66,10 @@ class PretendHopper(Platform):
         return True
 
     @classmethod
+    def support_static_graph_mode(cls):
+        return True
+
+    @classmethod
     def is_sleep_mode_available(cls):
         return True
 
@@ -92,4 +96,5 @@ class PretendHopper(Platform):
     @classmethod
     def check_and_update_config(cls, config):
         config.parallel_config.worker_cls = "pretend_worker.Worker"
+        config.compilation_config.cudagraph_mode = import_module("vllm.config").CUDAGraphMode.NONE
         config.scheduler_config.async_scheduling = False

@@ -4,6 +4,7 @@ import host_core
 import pretend_kernels  # noqa: F401
 import torch
 import torch.nn.functional as F
+from vllm.config import set_current_vllm_config
 from vllm.distributed import destroy_model_parallel, init_distributed_environment, initialize_model_parallel
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.model_loader import get_model
@@ -55,7 +56,8 @@ class Worker(WorkerBase):
         self.texts = {}
 
     def load_model(self):
-        self.model = get_model(vllm_config=self.vllm_config)
+        with set_current_vllm_config(self.vllm_config):
+            self.model = get_model(vllm_config=self.vllm_config)
 
     def get_model(self):
         return self.model

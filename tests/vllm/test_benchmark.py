@@ -63,8 +63,8 @@ class Scripted:
         if function is engine.wall_us:
             return 900 + new * (80 if self.is_ours else 100)
         if function is engine.read:
-            return [token % 7 + self.error for token in given[1:]]
-        return [engine.Completion([3] * new, [3 + self.error] * new) for _ in given]
+            return [token % 7.0 + self.error for token in given[1:]]
+        return [engine.Completion([3] * new, [3.0 + self.error] * new) for _ in given]
 
 
 @pytest.mark.parametrize(("error", "passes"), [(0.01, True), (0.2, False), (float("nan"), False)])

@@ -4,7 +4,6 @@ import host_core
 import pytest
 from loading import configure, load
 from tuning import listed
-from vllm.config import CUDAGraphMode
 
 
 def called(folder, counts):
@@ -48,9 +47,6 @@ def test_fp8_experts(written, cli, form):
 def test_by_default_at_every_size_that_vllm_captures(written, cli):
     folder = written("ct-int4")
     config = configure(folder, enforce_eager=False, max_num_seqs=1024, max_num_batched_tokens=8192)
-    config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL  # which `pretend_hopper` lacks
-    config.compilation_config.max_cudagraph_capture_size = None
-    config._set_cudagraph_sizes()
     sizes = config.compilation_config.cudagraph_capture_sizes
     assert (sizes[0], sizes[-1]) == (1, 512)
     products = listed(cli, folder, "--tp", 1)

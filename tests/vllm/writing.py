@@ -13,14 +13,14 @@ from tiny_models import tiny
 from benchmarks.in_vllm.cases import QUANTIZATIONS
 from warpwright._checkpoints.formats import Awq, Gptq, PackedInt4, join_nibbles, split_nibbles
 
-SIZES = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "num_hidden_layers": 1}
+SIZES = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 128, "num_attention_heads": 2, "num_hidden_layers": 1}
 SIZES |= {"vocab_size": 200, "initializer_range": 0.05, "max_position_embeddings": 128}
 EXPERTS = {"num_experts": 8, "moe_intermediate_size": 256}
 FAMILY_SIZES = {
     "qwen3_moe": EXPERTS | {"norm_topk_prob": True},
     "qwen2_moe": EXPERTS | {"shared_expert_intermediate_size": 256},
-    "gpt_oss": {"num_local_experts": 8, "intermediate_size": 448},
-    "gemma2": {"query_pre_attn_scalar": 64, "attn_logit_softcapping": None},
+    "gpt_oss": {"num_local_experts": 8, "head_dim": 64, "num_attention_heads": 4, "intermediate_size": 448},
+    "gemma2": {"query_pre_attn_scalar": 128, "attn_logit_softcapping": None},
 }
 PROMPT = [3, 141, 17, 60, 8, 199, 52, 11]
 GROUP = 64
@@ -85,7 +85,7 @@ FORMATS = {
         int4(Awq(GROUP), zeros=True),
     ),
     "mxfp4": (QUANTIZATIONS["MXFP4"], mxfp4),
-    "fp8-tensor": ({"quant_method": "fp8", "activation_scheme": "dynamic"}, fp8(by_row=False)),
+    "fp8-tensor": (QUANTIZATIONS["FP8"] | {"weight_block_size": None}, fp8(by_row=False)),
     "fp8-row": (
         compressed(
             "float-quantized", FP8 | {"strategy": "channel"}, FP8 | {"strategy": "token", "dynamic": True}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "apps/workload/io/text.hpp"
 #include "apps/workload/models/expert_calls.hpp"
@@ -92,11 +93,15 @@ std::vector<AcceleratedCall> vllm_calls(const Model& model, const Layer* layer, 
   if (size_bytes(dtype) != 2) return {};
   std::vector<AcceleratedCall> calls;
   for (const std::int64_t tokens : options.vllm_tokens) {
-    const auto problem =
+    auto problem =
         linear.role == Linear::Role::expert
             ? expert_product(model, with_padded_experts(*layer, options.tp), linear, tokens, dtype, options)
             : dense_product(model, linear, tokens, dtype, options.tp);
-    if (problem) calls.push_back({.name = linear.name + " (vLLM)", .problem = *problem, .is_final = true});
+    if (!problem) continue;
+    const auto add = [&] { calls.push_back({linear.name + " (vLLM)", *problem, true}); };
+    add();
+    // Where the ranks' results are summed, the first alone adds the bias.
+    if (problem->experts == 0 && problem->k != linear.k() && std::exchange(problem->bias, false)) add();
   }
   return calls;
 }
