@@ -17,7 +17,7 @@ CPP_FILES = $(shell find cli examples include kernels python src tests tools -na
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 
-.PHONY: run test test-gpu bench all program lint format wheel toolchain libraries clean
+.PHONY: run test test-gpu test-vllm bench all program lint format wheel toolchain libraries clean
 .NOTPARALLEL:
 
 run: program
@@ -38,6 +38,11 @@ test-gpu: all
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(PYTEST) --junitxml=$(REPORTS)/python.xml
 	$(BIN)/python tests/skips.py --hopper $(REPORTS)
+
+# vLLM is large and pins other versions than the other tests', so it has an environment of its own.
+test-vllm: all
+	$(MAKE) VENV=$(VENV)-vllm $(VENV)-vllm/vllm.done
+	$(subst $(BIN),$(abspath $(VENV)-vllm)/bin,$(PYTEST)) tests/vllm
 
 bench: toolchain libraries $(VENV)/test.done
 	$(CONFIGURE) -DWARPWRIGHT_TESTS=OFF -DWARPWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python

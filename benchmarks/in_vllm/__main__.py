@@ -5,7 +5,7 @@ import json
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -58,9 +58,11 @@ def measure(pairs: Mapping[str, Pair], sizes: Sizes, results: Results) -> Iterat
         with noting_errors(name) as case:
             pair.warm_up()
             case["log"] = pair.engines[OURS].said()
-            case["weight_bytes"] = {side: each.call(engine.weight_bytes) for side, each in pair.engines.items()}
+            case["weight_bytes"] = {
+                side: each.call(engine.weight_bytes) for side, each in pair.engines.items()
+            }
         yield f"{name}: started"
-    stages = {
+    stages: dict[str, Callable[[Pair, int], dict[str, Any]]] = {
         "checked": lambda pair, batch: {"check": pair.check(batch)},
         "timed": Pair.time,
         "profiled": lambda pair, batch: {"busy_us": pair.profile(batch)},
@@ -83,7 +85,9 @@ def _times(sides: Mapping[str, float] | None) -> str:
 def _differences(check: Mapping[str, Any] | None) -> str:
     if not check:
         return ""
-    return "{decoding:.3f}, {prefill:.3f} of {limit:.3f}".format(**check) + " **wrong**" * (not check["passed"])
+    return "{decoding:.3f}, {prefill:.3f} of {limit:.3f}".format(**check) + " **wrong**" * (
+        not check["passed"]
+    )
 
 
 def markdown(heading: str, results: Results) -> str:
@@ -122,7 +126,9 @@ def main(words: Sequence[str] | None = None) -> int:
     results: Results = {}
     with ExitStack() as stack:
         pairs = {
-            name: stack.enter_context(closing(Pair(case.config(layers), case.form, sizes, arguments.out / name)))
+            name: stack.enter_context(
+                closing(Pair(case.config(layers), case.form, sizes, arguments.out / name))
+            )
             for name, case in CASES.items()
             if name in arguments.cases
         }

@@ -7,7 +7,12 @@ from benchmarks.generate import GPT_OSS, LLAMA, MODELS, QWEN_MOE, SHARED
 _ROUTERS = [f"model.layers.{layer}.mlp.gate" for layer in range(MODELS[QWEN_MOE]["num_hidden_layers"])]
 _INT4_WEIGHTS = {"type": "int", "num_bits": 4, "symmetric": True, "strategy": "group", "group_size": 128}
 QUANTIZATIONS: dict[str, dict[str, Any]] = {
-    "FP8": {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128], "modules_to_not_convert": _ROUTERS},
+    "FP8": {
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [128, 128],
+        "modules_to_not_convert": _ROUTERS,
+    },
     "int4": {
         "quant_method": "compressed-tensors",
         "format": "pack-quantized",

@@ -119,7 +119,7 @@ def busy_us(prompts: Sequence[Text], new: int) -> float:
     """How long the GPU ran any kernel. The profiler leaves later calls slower."""
     with profile(activities=torch.profiler.supported_activities() - {ProfilerActivity.CPU} or None) as run:
         _generate(prompts, new)
-    on_gpu = (event for event in run.events() if event.device_type == torch.autograd.DeviceType.CUDA)
+    on_gpu = (event for event in run.events() if event.device_type.name == "CUDA")
     return covered([(event.time_range.start, event.time_range.end) for event in on_gpu])
 
 

@@ -16,7 +16,9 @@ SIDES = STOCK, OURS = "vLLM", "warpwright"
 # reading it. vLLM casts the activations of FP8 layers, which the plug-in does only for many tokens.
 ALLOWANCES = {"FP8": 0.15}
 USUAL_ALLOWANCE = 0.03
-MOST_DIFFERENCE = 0.7  # half that of two unrelated models. All three are shares of the deviation over a prompt
+MOST_DIFFERENCE = (
+    0.7  # half that of two unrelated models. All three are shares of the deviation over a prompt
+)
 ROWS_READ = 4
 
 
@@ -108,7 +110,8 @@ class Pair:
         """A step's time on the GPU, which the host may hide."""
         prompts, steps = self._prompts[:batch], self._sizes.few_steps
         return {
-            side: (each.call(engine.busy_us, prompts, 1 + steps) - each.call(engine.busy_us, prompts, 1)) / steps
+            side: (each.call(engine.busy_us, prompts, 1 + steps) - each.call(engine.busy_us, prompts, 1))
+            / steps
             for side, each in self.engines.items()
         }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,17 @@ def test_a_models_total_is_weighted_by_count(cli, no_gpu):
     assert {(row["n"], row["k"]): row["count"] for row in rows if row["count"]}[28672, 4096] == 32
     assert any(row.get("activation") == "swiglu" for row in rows)
     assert result["total_time_us"] == pytest.approx(sum(row["count"] * row["time_us"] for row in rows))
+
+
+def test_tp_adds_the_products_of_vllm(cli, no_gpu):
+    def token_counts(*flags):  # for this card nothing is compiled
+        table = cli("tune", "llama-3.1-8b", "--gpu", "a100", *flags, env=no_gpu).stdout
+        return {int(rows) for rows in re.findall(r"^gate_up \(vLLM\) +(\d+)x14336x4096", table, re.MULTILINE)}
+
+    assert token_counts("--tp", 2) >= {2, 4, 8, 24, 248, 256, 272, 496}
+    assert token_counts("--tp", 2, "--tokens", "3,40") == {3, 40}
+    assert token_counts("--tp", 2, "--tokens", 3, "--training") == set()
+    assert "vLLM" not in cli("tune", "llama-3.1-8b", "--gpu", "a100", env=no_gpu).stdout
 
 
 def test_what_neither_backend_takes_is_skipped_with_the_reason(cli, no_gpu):

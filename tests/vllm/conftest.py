@@ -41,7 +41,6 @@ def written(tmp_path_factory):
 def said():
     """A function that gives the plug-in's lines in the log so far."""
     import _warpwright_vllm
-
     from warpwright._vllm import report
 
     _warpwright_vllm._warn_of_version.cache_clear()

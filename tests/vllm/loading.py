@@ -17,13 +17,20 @@ ON = {"warpwright": True}
 
 def configure(folder, **options):
     import_model(Path(folder))
-    defaults = {"additional_config": ON, "enforce_eager": True, "skip_tokenizer_init": True, "max_model_len": 128}
+    defaults = {
+        "additional_config": ON,
+        "enforce_eager": True,
+        "skip_tokenizer_init": True,
+        "max_model_len": 128,
+    }
     return EngineArgs(str(folder), **defaults | options).create_engine_config()
 
 
 def start(config, rank=0, meeting=None):
     with set_current_vllm_config(config):
-        worker = pretend_worker.Worker(config, rank, rank, f"file://{meeting or os.environ['VLLM_CACHE_ROOT']}/ranks")
+        worker = pretend_worker.Worker(
+            config, rank, rank, f"file://{meeting or os.environ['VLLM_CACHE_ROOT']}/ranks"
+        )
         worker.init_device()
         worker.load_model()
     return worker

@@ -53,7 +53,9 @@ def assert_close(got, want, name):
     """FP8 activations are rounded where there are many rows, and in vLLM's experts."""
     distance = (torch.as_tensor(got) - torch.as_tensor(want)).abs()
     assert distance.median() < (0.1 if "fp8" in name else 0.03)
-    assert distance.max() < (0.5 if "moe" in name or "oss" in name or "fp8" in name else 0.1)  # a near tie of experts
+    assert distance.max() < (
+        0.5 if "moe" in name or "oss" in name or "fp8" in name else 0.1
+    )  # a near tie of experts
 
 
 def assert_serves(running, folder, name):

@@ -77,11 +77,15 @@ def test_fp8_experts_are_ours_for_few_tokens(written, said, form):
 def live_bytes():
     gc.collect()
     tensors = (each for each in gc.get_objects() if issubclass(type(each), torch.Tensor))
-    storages = (tensor.untyped_storage() for tensor in tensors if tensor.is_cpu and type(tensor.data) is torch.Tensor)
+    storages = (
+        tensor.untyped_storage() for tensor in tensors if tensor.is_cpu and type(tensor.data) is torch.Tensor
+    )
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-@pytest.mark.parametrize("name", ["llama bf16", "llama fp8-block", "llama int4", "qwen2 awq", "qwen3_moe gptq"])
+@pytest.mark.parametrize(
+    "name", ["llama bf16", "llama fp8-block", "llama int4", "qwen2 awq", "qwen3_moe gptq"]
+)
 def test_no_weight_is_held_twice(written, name):
     stored = sum(tensor.nbytes for tensor in tensors_in(written(name)).values())
     load(written(name))  # vLLM keeps its RoPE tables
@@ -91,7 +95,9 @@ def test_no_weight_is_held_twice(written, name):
     assert live_bytes() - before < 1.2 * stored
 
 
-@pytest.mark.parametrize("name", ["llama bf16", "llama fp8-block", "llama int4", "qwen2 awq", "qwen3_moe int4"])
+@pytest.mark.parametrize(
+    "name", ["llama bf16", "llama fp8-block", "llama int4", "qwen2 awq", "qwen3_moe int4"]
+)
 def test_weights_are_loaded_again_into_the_same_memory(written, name):
     worker = load(written(name))
     model = worker.model

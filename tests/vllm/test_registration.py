@@ -27,7 +27,9 @@ def test_the_entry_point_has_its_name():
 
 @pytest.mark.parametrize(("imported", "absent"), [("warpwright", "vllm"), ("_warpwright_vllm", "warpwright")])
 def test_an_import_brings_no_more(imported, absent):
-    subprocess.run([sys.executable, "-c", f"import sys, {imported}; assert {absent!r} not in sys.modules"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, {imported}; assert {absent!r} not in sys.modules"], check=True
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, {"warpwright": False}, {"another": True}])
@@ -45,7 +47,10 @@ def test_a_setting_that_is_not_true_or_false_is_named(written, value):
 
 
 def test_the_setting_is_in_the_key_of_compiled_graphs(written):
-    keys = [configure(written("llama bf16"), additional_config={"warpwright": on}).compute_hash() for on in (0, 0, 1)]
+    keys = [
+        configure(written("llama bf16"), additional_config={"warpwright": on}).compute_hash()
+        for on in (0, 0, 1)
+    ]
     assert keys[0] == keys[1] != keys[2]
 
 

@@ -51,5 +51,7 @@ def test_by_default_at_every_size_that_vllm_captures(written, cli):
     assert (sizes[0], sizes[-1]) == (1, 512)
     products = listed(cli, folder, "--tp", 1)
     forms = {shape.split(" ")[0].partition("x")[2] for shape in called(folder, (1,))}
-    assert {f"{size}x{form}" for size in sizes for form in forms} <= {shape.split(" ")[0] for shape in products}
+    assert {f"{size}x{form}" for size in sizes for form in forms} <= {
+        shape.split(" ")[0] for shape in products
+    }
     assert called(folder, (2, 24, 120)) <= products.keys()

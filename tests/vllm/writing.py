@@ -13,7 +13,13 @@ from tiny_models import tiny
 from benchmarks.in_vllm.cases import QUANTIZATIONS
 from warpwright._checkpoints.formats import Awq, Gptq, PackedInt4, join_nibbles, split_nibbles
 
-SIZES = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 128, "num_attention_heads": 2, "num_hidden_layers": 1}
+SIZES = {
+    "hidden_size": 256,
+    "intermediate_size": 512,
+    "head_dim": 128,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+}
 SIZES |= {"vocab_size": 200, "initializer_range": 0.05, "max_position_embeddings": 128}
 EXPERTS = {"num_experts": 8, "moe_intermediate_size": 256}
 FAMILY_SIZES = {

@@ -20,7 +20,9 @@ def _output(x: Tensor, *rest: Any) -> Tensor:
     return x.new_empty((*x.shape[:-1], n if activation == "none" else n // 2))
 
 
-def _check(x: Tensor, weight: Tensor, _scales: object, _order: object, bias: Tensor | None, *rest: Any) -> None:
+def _check(
+    x: Tensor, weight: Tensor, _scales: object, _order: object, bias: Tensor | None, *rest: Any
+) -> None:
     _packing, _scaling, n, k, _activation = rest
     _checks.check_one_gpu({"x": x, "weight": weight})
     _checks.check_type("x", x.dtype, (weight.dtype,) if weight.itemsize > 1 else SCALE_NAMES)
@@ -54,7 +56,9 @@ def _launch(
 ) -> Tensor | None:
     # A program takes bare addresses, so what it cannot check is checked here.
     suits = x.dtype is weight.dtype if weight.itemsize > 1 else x.dtype in SCALE_NAMES
-    if not (suits and x.shape[-1] == k and x.device == weight.device and _lies_well(x) and _lies_well(weight)):
+    if not (
+        suits and x.shape[-1] == k and x.device == weight.device and _lies_well(x) and _lies_well(weight)
+    ):
         return None
     if bias is not None and not (bias.dtype is x.dtype and bias.shape == (n,) and _lies_well(bias)):
         return None
@@ -67,7 +71,9 @@ def _launch(
     # Its scratch comes from PyTorch's allocator, and goes back there with it.
     program = _core.Program(rows, _settings.current(x))
     form = (packing, scaling, bool(scaling))
-    program.linear(rows, parts, form, _address(order), _address(bias), results, activation, False, None, rows, False)
+    program.linear(
+        rows, parts, form, _address(order), _address(bias), results, activation, False, None, rows, False
+    )
     program.run()
     return out
 

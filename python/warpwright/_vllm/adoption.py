@@ -52,7 +52,9 @@ def _kind_of(config: Any, layer: nn.Module) -> str:
         return "head"
     # Some models have no head, and multiply by their embedding.
     if isinstance(layer, VocabParallelEmbedding) and config.model_config is not None:
-        return "tied embedding" * bool(getattr(config.model_config.hf_text_config, "tie_word_embeddings", False))
+        return "tied embedding" * bool(
+            getattr(config.model_config.hf_text_config, "tie_word_embeddings", False)
+        )
     return ""
 
 
@@ -60,7 +62,9 @@ def _obstacle(config: Any) -> str:
     """Why this engine is left alone, or ""."""
     model, offload = config.model_config, config.offload_config
     reasons = {
-        "the GPU is not Hopper": not (current_platform.is_cuda() and current_platform.is_device_capability(90)),
+        "the GPU is not Hopper": not (
+            current_platform.is_cuda() and current_platform.is_device_capability(90)
+        ),
         "PyTorch is not built for CUDA 13": int((torch.version.cuda or "0").partition(".")[0]) < 13,
         "the model's type is not bfloat16 or float16": model is not None and model.dtype not in SCALE_NAMES,
         "LoRA is enabled": config.lora_config is not None,

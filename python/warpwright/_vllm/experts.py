@@ -42,7 +42,7 @@ def _block(layer: Any, x: Tensor, chosen: Tensor, shares: Tensor, *weights: Any,
 
 
 class _Experts(FusedMoEMethodBase):
-    """Goes before vLLM's method among a class's bases. It runs every call, so vLLM's kernel is never built."""
+    """Goes before vLLM's method among a class's bases. It runs every call, so vLLM builds no kernel."""
 
     report: Report
     serves: bool | None = None  # until weights are loaded
@@ -111,11 +111,15 @@ class _FourBitExperts(_Experts):
             part: self.as_published(name, getattr(layer, f"{stack}_{name}").data)
             for part, name in zip(form.packed_names(), self.names, strict=False)
         }
-        rows = _gates_first if stack == "w13" and layer.activation.value == _INTERLEAVED else lambda array: array
+        rows = (
+            _gates_first if stack == "w13" and layer.activation.value == _INTERLEAVED else lambda array: array
+        )
         return repack(form, stored, layer.params_dtype, rows=rows).weight
 
     def _take(self, layer: Any) -> bool:
-        both = packed_or_left(layer.layer_name, self.serves, lambda: [self._packed(layer, s) for s in _STACKS])
+        both = packed_or_left(
+            layer.layer_name, self.serves, lambda: [self._packed(layer, s) for s in _STACKS]
+        )
         if both is None:
             return False
         for stack, packed in zip(_STACKS, both, strict=True):
@@ -210,7 +214,8 @@ class _Fp8Experts(FusedMoEMethodBase):
             raise Unserved(f"FP8 for {method.fp8_backend.name}")
         if layer.params_dtype is not torch.bfloat16:
             raise Unserved(f"FP8 beside {type_name(layer.params_dtype)}")
-        form, inner = Fp8(tuple(method.weight_block_size or (0, 0))), layer.intermediate_size_per_partition
+        rows, columns = method.weight_block_size or (0, 0)
+        form, inner = Fp8((rows, columns)), layer.intermediate_size_per_partition
         check_size(form, 2 * inner, layer.hidden_size)
         check_size(form, layer.hidden_size, inner)
         if method.block_quant and inner % BLOCK:
@@ -274,6 +279,6 @@ def adopt_experts(config: Any, layer: Any, report: Report) -> str:
     if reason := next((reason for reason, holds in obstacles.items() if holds), ""):
         raise Unserved(reason)
     description = _METHODS[type(method).__name__].describe(method, layer)
-    method.__class__ = _extended(type(method))
+    method.__class__ = _extended(method.__class__)
     method.report = report
     return description

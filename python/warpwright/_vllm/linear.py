@@ -69,9 +69,11 @@ class _Unquantized:
         return is_whole and weight.dtype in SCALE_NAMES
 
     def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if self._product.activation != "none" or (self._fits(layer.weight) and x.dtype == layer.weight.dtype):
-            return self._product.multiply(x, layer.weight, None, None, bias)
-        return nn.functional.linear(x, layer.weight, bias)
+        # vLLM's subclass of `Parameter` would run Python for each attribute that an eager call reads.
+        weight = layer.weight if torch.compiler.is_compiling() else layer.weight.data
+        if self._product.activation != "none" or (self._fits(weight) and x.dtype == weight.dtype):
+            return self._product.multiply(x, weight, None, None, bias)
+        return nn.functional.linear(x, weight, bias)
 
 
 class WarpwrightLinearMethod(_Unquantized, UnquantizedLinearMethod):
@@ -191,7 +193,10 @@ class WarpwrightInt4Kernel(_Kernel):
         return getattr(layer, self.stock.w_q_name), None, order
 
 
-_METHODS = {UnquantizedLinearMethod: WarpwrightLinearMethod, UnquantizedEmbeddingMethod: WarpwrightEmbeddingMethod}
+_METHODS = {
+    UnquantizedLinearMethod: WarpwrightLinearMethod,
+    UnquantizedEmbeddingMethod: WarpwrightEmbeddingMethod,
+}
 # The methods and schemes that leave all the work to their kernel, and the attribute that holds it.
 _KERNELS: dict[str, tuple[str, type[WarpwrightFp8Kernel | WarpwrightInt4Kernel]]] = {
     "Fp8LinearMethod": ("fp8_linear", WarpwrightFp8Kernel),
