@@ -10,7 +10,7 @@ from reference import relative_error
 from vllm import EngineArgs
 from vllm.config import set_current_vllm_config
 
-from benchmarks.in_vllm.engine import held_bytes, import_model
+from benchmarks.in_vllm.engine import import_model
 
 ON = {"warpwright": True}
 
@@ -45,6 +45,10 @@ def error_of(worker, folder):
     return relative_error(worker.logits(prompt), logits)
 
 
+def parameter_bytes(worker):
+    return sum(parameter.nbytes for parameter in worker.model.parameters())
+
+
 def run_rank(rank, folders, meeting):
     """For a process of its own: each checkpoint's error, its weights' bytes and the products that ran."""
     results = []
@@ -52,5 +56,5 @@ def run_rank(rank, folders, meeting):
         config = configure(folder, tensor_parallel_size=2)
         worker = start(config, rank, meeting)
         host_core.take_launched()
-        results.append((error_of(worker, folder), held_bytes(worker.model), host_core.take_launched()))
+        results.append((error_of(worker, folder), parameter_bytes(worker), host_core.take_launched()))
     return results

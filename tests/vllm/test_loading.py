@@ -9,6 +9,7 @@ import torch
 from checkpoints import rewrite, tensors_in
 from expecting import expected
 from loading import error_of, load
+from reference import relative_error
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
 
@@ -128,5 +129,6 @@ def test_scales_that_we_cannot_take_go_back_to_vllm(written, said, tmp_path):
     worker = load(folder)
     assert "leaves model.layers.0.mlp.gate_up_proj to vLLM after all: int4 weight with scales" in said()[1]
     before = host_core.launches()
-    assert error_of(worker, folder) < 2 * MOST_ERROR
+    logits = worker.logits([3, 5, 7])
     assert host_core.launches() - before == 4
+    assert relative_error(logits, load(folder, additional_config={}).logits([3, 5, 7])) < MOST_ERROR

@@ -4,10 +4,8 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
-from loading import load, run_rank
+from loading import load, parameter_bytes, run_rank
 from tuning import listed
-
-from benchmarks.in_vllm.engine import held_bytes
 
 NAMES = [
     "llama bf16",
@@ -38,7 +36,7 @@ def ranks(written, tmp_path_factory):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_rank_multiplies_its_shard(ranks, written, cli, name):
-    whole = held_bytes(load(written(name)).model)
+    whole = parameter_bytes(load(written(name)))
     for error, held, products in ranks[name]:
         assert error < 0.02
         assert held < 0.6 * whole

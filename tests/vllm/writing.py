@@ -28,7 +28,7 @@ FAMILY_SIZES = {
     "gpt_oss": {"num_local_experts": 8, "head_dim": 64, "num_attention_heads": 4, "intermediate_size": 448},
     "gemma2": {"query_pre_attn_scalar": 128, "attn_logit_softcapping": None},
 }
-PROMPT = [3, 141, 17, 60, 8, 199, 52, 11]
+PROMPT_LENGTH = 8
 GROUP = 64
 
 
@@ -120,6 +120,15 @@ def quantize(plain, folder, settings, store):
     rewrite(folder, replace, lambda config: config.update(quantization_config=settings))
 
 
+def has_near_tie(routed):
+    """Between a token's last chosen expert and the next, which rounding could swap."""
+    for logits in getattr(routed, "router_logits", None) or ():
+        ranked = logits.sort(descending=True).values
+        if (ranked[:, 1] - ranked[:, 2]).min() < 0.06 * logits.std():
+            return True
+    return False
+
+
 def write(folder, family, form):
     model = tiny(family, **SIZES | FAMILY_SIZES.get(family, {}))
     plain = folder if form == "bf16" else folder.with_suffix(".plain")
@@ -132,5 +141,8 @@ def write(folder, family, form):
         if form != "bf16":
             quantize(plain, folder, *FORMATS[form])
     exact = transformers.AutoModelForCausalLM.from_pretrained(plain, dtype=torch.float32)
-    ids = torch.tensor([PROMPT])
-    save_file({"input_ids": ids, "logits": exact(ids).logits.detach()}, folder / "expected.safetensors")
+    while True:
+        ids = torch.randint(SIZES["vocab_size"], (1, PROMPT_LENGTH))
+        if not has_near_tie(result := exact(ids, output_router_logits=True)):
+            break
+    save_file({"input_ids": ids, "logits": result.logits.detach()}, folder / "expected.safetensors")
