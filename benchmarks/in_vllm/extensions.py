@@ -28,6 +28,14 @@ class RandomLoader(DummyModelLoader):
         for name, parameter in model.named_parameters():
             generator = torch.Generator(parameter.device).manual_seed(zlib.crc32(name.encode()))
             _draw(name, parameter.data, generator)
+            if "embed" in name:
+                parameter.data *= _embedding_gain(model_config.hf_config)
+
+
+def _embedding_gain(config: Any) -> float:
+    """Makes it about twice an MLP's output. After a smaller one, random layers magnify rounding."""
+    inner = getattr(config, "moe_intermediate_size", config.intermediate_size)
+    return float(DEVIATION**2 * config.hidden_size * inner**0.5)
 
 
 def _draw(name: str, tensor: Tensor, generator: torch.Generator) -> None:
