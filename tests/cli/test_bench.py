@@ -44,6 +44,11 @@ def test_schedules_and_waves_choose_the_candidates(cli):
     assert len(kernels) == len(set(kernels))
 
 
+def test_a_schedule_far_behind_the_best_is_still_compared(cli):
+    (shape,) = dry_run(cli, "--schedules", "stream-k", "512x4096x4096")["shapes"]
+    assert "stream-k" in {schedule for schedule, _ in kinds(shape)}
+
+
 def test_a_model_is_a_source(cli):
     shapes = dry_run(cli, "llama-3.1-8b", "--tokens", 16)["shapes"]
     assert (16, 4096, 14336) in [(shape["m"], shape["n"], shape["k"]) for shape in shapes]

@@ -40,6 +40,7 @@ def test_hopper_is_the_default_and_ranks_its_configs(cli):
 
 
 def test_hopper_keeps_to_the_settings_given(cli):
+    assert "split4" in hopper(cli, "256x4096x4096", "--split-k", 4)["config"]
     answer = hopper(cli, "512x512x8192", "--tile", "128x128x64", "--split-k", 4, "--warps", 4, "--stages", 3)
     for config in answer["best"]:
         words = config["config"].split()

@@ -76,7 +76,7 @@ void validate(const Selection& selection) {
 
 std::vector<Variant> selected_configs(const gemm::Task& task, const Selection& selection) {
   const Selection all;
-  const std::vector<GemmConfig> candidates = gemm::candidates(task);
+  const std::vector<GemmConfig> candidates = gemm::candidates(task, gemm::Kept::of_every_schedule);
   std::vector<Variant> variants;
   for (const std::string& schedule : all.schedules) {
     if (!selection.has(schedule)) continue;

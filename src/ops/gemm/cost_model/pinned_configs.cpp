@@ -67,7 +67,8 @@ std::vector<GemmConfig> pinned_configs(const gemm::Task& task, const Pins& pins)
     throw std::invalid_argument(
         fmt::format("Hopper's warps multiply in groups of four: use 4, 8 or 12, not {}", *pins.warps));
   }
-  const std::vector<GemmConfig> forms = pins.tile ? forms_of(*pins.tile) : gemm::candidates(task);
+  const std::vector<GemmConfig> forms =
+      pins.tile ? forms_of(*pins.tile) : gemm::candidates(task, gemm::Kept::of_every_schedule);
   std::vector<GemmConfig> configs;
   for (const GemmConfig& form : forms) {
     GemmConfig config = pinned(form, pins, task);

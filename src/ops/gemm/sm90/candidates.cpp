@@ -65,7 +65,7 @@ class Generator {
   explicit Generator(const Task& task)
       : task_(task), problem_(task.problem), operands_(operands_of(problem_)), sms_(task.usable_sms()) {}
 
-  std::vector<GemmConfig> run() {
+  std::vector<GemmConfig> run(Kept kept) {
     operands_.widened() ? add_widening_layouts() : add_layouts();
     std::ranges::stable_sort(covers_, {}, &TileCover::least_us);
     std::vector<double> times_us;
@@ -78,11 +78,11 @@ class Generator {
         limit_us = std::min(limit_us, kSlack * times_us.back() + kSlackUs);
       }
     }
-    std::vector<GemmConfig> near_the_best;
+    std::vector<GemmConfig> configs;
     for (std::size_t i = 0; i < found_.size(); ++i) {
-      if (times_us[i] <= limit_us) near_the_best.push_back(found_[i]);
+      if (kept == Kept::of_every_schedule || times_us[i] <= limit_us) configs.push_back(found_[i]);
     }
-    return near_the_best;
+    return configs;
   }
 
  private:
@@ -382,9 +382,9 @@ std::vector<GemmConfig> launch_variants(const GemmConfig& config, const Task& ta
   return variants;
 }
 
-std::vector<GemmConfig> candidates(const Task& task) {
+std::vector<GemmConfig> candidates(const Task& task, Kept kept) {
   if (why_not_native(task)) return {};
-  return Generator(task).run();
+  return Generator(task).run(kept);
 }
 
 }  // namespace warpwright::gemm

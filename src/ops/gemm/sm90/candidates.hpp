@@ -7,9 +7,11 @@
 
 namespace warpwright::gemm {
 
+enum class Kept : std::uint8_t { near_the_best, of_every_schedule };  // by the cost model
+
 // Every one fits. Widths come from the problem: the narrowest that need each of the fewest numbers of waves.
 // Empty if our kernels cannot take the task.
-std::vector<GemmConfig> candidates(const Task& task);
+std::vector<GemmConfig> candidates(const Task& task, Kept kept = Kept::near_the_best);
 
 // The tiling under its usual schedule and launch settings for this task. It may not fit.
 GemmConfig usual_config(const Tiling& tiling, const Task& task);
