@@ -138,7 +138,7 @@ class Planner {
                                                         Slack slack) const {
     for (const auto& [config, prediction] : cost_model::rank(configs, task_, peaks_)) {
       if (!family_.empty() &&
-          prediction.sustained_us > slack.factor * family_.front().prediction.sustained_us + slack.extra_us)
+          prediction.time_us > slack.factor * family_.front().prediction.time_us + slack.extra_us)
         break;
       if (is_compiled_(kernel_source(config, task_.problem))) return config;
     }

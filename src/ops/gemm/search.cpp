@@ -108,7 +108,7 @@ class Searcher {
     const Peaks peaks = usual_peaks(task_.device);
     const auto sustained_us = [&](std::size_t number) {
       const cost_model::Prediction predicted = cost_model::predict(config_of(number), task_, peaks);
-      return comparison_.timing(number).time_us * predicted.sustained_us / predicted.time_us;
+      return comparison_.timing(number).time_us * predicted.time_us / predicted.shared_clock_us;
     };
     return measure::leaders(group, sustained_us, kSustainedFinalists, kSustainedBand);
   }
@@ -172,7 +172,7 @@ std::vector<GemmConfig> shortlist(const Task& task, const Peaks& peaks, std::siz
     const Tiling& t = config.tiling;
     const std::tuple kind(t.rows, t.swapped, t.pingpong, t.stream_k, t.cluster_k, t.cluster_m * t.cluster_n);
     double& handicap = handicaps.try_emplace(kind, 1.0).first->second;
-    scores.emplace_back(prediction.sustained_us * handicap, scores.size());
+    scores.emplace_back(prediction.time_us * handicap, scores.size());
     handicap *= kCrowding;
   }
   std::ranges::sort(scores);

@@ -16,7 +16,7 @@ constexpr double kCommonShare =
 constexpr double kAnchor = 0.02;  // for each sample: the cost of moving a constant by a factor of e
 
 double as_timed(const Prediction& prediction, const Sample& sample) {
-  return sample.sustained ? prediction.sustained_us : prediction.time_us;
+  return sample.sustained ? prediction.time_us : prediction.shared_clock_us;
 }
 
 double loss(const Sample& sample, const Peaks& peaks) {

@@ -58,8 +58,8 @@ class Estimator {
     if (setting_.operands.widened()) p_.prologue_us += c_.widening_start_us;
     reduction();
     epilogue();
-    p_.time_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
-    p_.sustained_us = p_.time_us * (gemm::is_sustained(problem_) ? power() : 1);
+    p_.shared_clock_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
+    p_.time_us = p_.shared_clock_us * (gemm::is_sustained(problem_) ? power() : 1);
     return p_;
   }
 
@@ -202,7 +202,7 @@ class Estimator {
         g_.step_clocks;
     const double issued_clocks =
         static_cast<double>(grid_.patches * grid_.steps) * g_.multicast * g_.step_clocks;
-    const double busy = issued_clocks / setting_.task.device.sm_count / setting_.mhz / p_.time_us;
+    const double busy = issued_clocks / setting_.task.device.sm_count / setting_.mhz / p_.shared_clock_us;
     return (c_.tensor_power + moving) * std::pow(busy, c_.idle_boost);
   }
 
@@ -285,7 +285,7 @@ std::vector<Ranked> rank(const std::vector<gemm::GemmConfig>& configs, const gem
   predictions.reserve(configs.size());
   order.reserve(configs.size());
   for (const gemm::GemmConfig& config : configs)
-    order.emplace_back(predictions.emplace_back(model.predict(config)).sustained_us, order.size());
+    order.emplace_back(predictions.emplace_back(model.predict(config)).time_us, order.size());
   std::ranges::sort(order);
   std::vector<Ranked> ranked;
   ranked.reserve(configs.size());

@@ -10,9 +10,9 @@
 namespace warpwright::cost_model {
 
 struct Prediction {
-  double time_us = 0;
-  double sustained_us = 0;  // at its own clock, if the product is_sustained; otherwise the same
-  std::string_view bound;   // the slowest of the main loop's terms
+  double time_us = 0;          // at the config's own clock, if the product is_sustained
+  double shared_clock_us = 0;  // in short turns with others: the sum of the terms
+  std::string_view bound;      // the slowest of the main loop's terms
 
   double waves = 0;  // tiles that the busiest SM computes
   double fill = 0;   // useful share of the tensor work that those waves have room for
@@ -56,7 +56,7 @@ struct Ranked {
   Prediction prediction;
 };
 
-// Fastest first, by sustained time. Ties keep their order.
+// Fastest first. Ties keep their order.
 std::vector<Ranked> rank(const std::vector<gemm::GemmConfig>& configs, const gemm::Task& task,
                          const Peaks& peaks);
 

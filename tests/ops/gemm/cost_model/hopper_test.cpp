@@ -70,7 +70,9 @@ TEST(HopperModel, RanksLargeProductsByWhatTheyMoveForEachFlop) {
   const gemm::GemmConfig large = usual_config({.cluster_m = 2}, task);
   const std::vector<Ranked> ranked = rank({small, large}, task, h200());
   EXPECT_EQ(ranked[0].config, large);
-  const auto slowing = [](const Ranked& one) { return one.prediction.sustained_us / one.prediction.time_us; };
+  const auto slowing = [](const Ranked& one) {
+    return one.prediction.time_us / one.prediction.shared_clock_us;
+  };
   EXPECT_GT(slowing(ranked[1]), 1.02 * slowing(ranked[0]));
   EXPECT_LE(accuracy(read_sweep(test::fixtures_folder() / "sweep-sustained.jsonl"), predictor_for(usual))
                 .time_error,
@@ -97,7 +99,7 @@ TEST(HopperModel, FittingRecoversFromWrongConstants) {
   });
   Peaks wrong = h200();
   wrong.constants.tensor_duty /= 2;
-  wrong.constants.launch_us *= 3;
+  wrong.constants.launch_us *= 4;
   ASSERT_GT(accuracy(samples, predictor_for(always(wrong))).time_error, 0.2);
   wrong.constants = fit_constants(samples, always(wrong), kDenseConstants);
   EXPECT_LT(accuracy(samples, predictor_for(always(wrong))).time_error, 0.1);
