@@ -173,13 +173,13 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
   g.multicast = t.cluster_m * t.cluster_n;
   g.cluster = g.multicast * t.cluster_k;
   g.step_clocks = 2 * g.blocks * g.sharers * g.slabs * t.cols;
-  // Three consumers leave it too few registers.
-  g.paced = g.step_clocks >= kLongStepClocks * g.slabs && t.consumers < 3 &&
+  // With three consumers, or a K that its cluster divides, the producer has no registers for it.
+  g.paced = g.step_clocks >= kLongStepClocks * g.slabs && t.consumers < 3 && t.cluster_k == 1 &&
             spec.operands.expert_slots == 0 && !spec.operands.widened() && !spec.operands.constant_b &&
             !spec.operands.norm;
   g.staggers = g.sharers > 1 && t.cluster_k == 1 && spec.operands.expert_slots == 0 &&
                !spec.operands.widened() && !spec.operands.promoted;
-  g.may_alternate = g.paced && !b.scaled() && !t.stream_k;
+  g.may_alternate = g.paced && !b.scaled() && !t.stream_k && (t.store == StoreMode::direct || t.staging > 0);
 }
 
 // To trim a tile, its consumers must know it beforehand. Those that widen are told, and a pingpong pair has

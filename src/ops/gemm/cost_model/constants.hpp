@@ -8,93 +8,92 @@
 namespace warpwright::cost_model {
 
 struct Constants {
-  double light_clock_mhz = 1520;  // of the SMs, while memory is the bound
+  double light_clock_mhz = 1500;  // of the SMs, while memory is the bound
   double tensor_duty = 0.978;     // the share of clocks in which the sustained rate keeps them busy
   double step_clocks = 71.1;      // one round of a stage's barriers
-  double trip_us = 0.876;         // from a stage's release to its refill
-  double multicast_us = 0.366;    // more, where another block must release it too
+  double trip_us = 0.889;         // from a stage's release to its refill
+  double multicast_us = 0.361;    // more, where another block must release it too
 
   // Bytes for each clock and SM.
-  double ingress_rate = 119;  // into shared memory, multicast included
-  double staged_store_rate = 38.2;
-  double direct_store_rate = 16.7;
-  double cluster_rate = 10.6;  // partial sums, to another block
-  double workspace_rate = 28;  // partial sums, through the L2
+  double ingress_rate = 121;  // into shared memory, multicast included
+  double staged_store_rate = 41.3;
+  double direct_store_rate = 18.1;
+  double cluster_rate = 10.6;    // partial sums, to another block
+  double workspace_rate = 25.9;  // partial sums, through the L2
 
-  double sm_hbm_gb_per_s = 66;  // the most that one SM draws
-  double sm_l2_gb_per_s = 237;  // and the same from the L2
-  double band_hits = 0.215;     // what each further row of a band saves of the wait for B
-  double pair_cost =
-      2.75;  // of A's bytes where two blocks share them: neighbours would share those reads anyway
+  double sm_hbm_gb_per_s = 67;    // the most that one SM draws
+  double sm_l2_gb_per_s = 230;    // and the same from the L2
+  double band_hits = 0.215;       // what each further row of a band saves of the wait for B
+  double pair_cost = 2.71;        // on A's bytes where two blocks share them, as neighbours would anyway
   double l2_groups = 12.2;        // of SMs, within which requests are shared
-  double unaligned_cost = 0.839;  // more, for rows that straddle cache lines
-  double adrift_misses = 0.491;   // the share of stream-K's loads that go to HBM
-  double page_bytes = 3;          // what HBM loses for each short run that it reads
+  double unaligned_cost = 0.939;  // more, for rows that straddle cache lines
+  double adrift_misses = 0.454;   // the share of stream-K's loads that go to HBM
+  double page_bytes = 2.82;       // what HBM loses for each short run that it reads
 
   double launch_us = 1.49;           // from the previous kernel's end to the first full stage
-  double shared_launch_us = 1.23;    // the same, for blocks that moved in beside the previous kernel's
-  double cluster_start_us = 0.0866;  // more, where blocks share loads and so wait for each other
-  double doubling = 0.335;           // how surely two such blocks share an SM while another is idle
-  double tile_gap_clocks = 716;      // between the tiles of consumers that work together
-  double stagger_saving = 0.25;      // of their stores' time, as they finish a tile in turn
-  double cluster_us = 0.103;         // a cluster reduction's barriers
-  double workspace_us = 1.5;         // a workspace reduction's flags
-  double overlap = 6.03;             // the power of the norm that joins the main loop's terms
+  double shared_launch_us = 1.21;    // the same, for blocks that moved in beside the previous kernel's
+  double cluster_start_us = 0.0841;  // more, where blocks share loads and so wait for each other
+  double doubling = 0.34;            // how surely two such blocks share an SM while another is idle
+  double tile_gap_clocks = 1040;     // between the tiles of consumers that work together
+  double stagger_saving = 0.215;     // of their stores' time, as they finish a tile in turn
+  double cluster_us = 0.0935;        // a cluster reduction's barriers
+  double workspace_us = 1.44;        // a workspace reduction's flags
+  double overlap = 6.12;             // the power of the norm that joins the main loop's terms
 
   // Under the power limit, an instruction's time as a multiple of a 16-bit one's.
   double int8_cost = 0.932;
   double fp8_cost = 0.957;
-  double promotion_cost = 0.0346;  // more, for each addition or multiplication of a promoted accumulator
-  double split_cost = 0.0332;      // more, for instructions of half the width
-  double unit_clocks = 86;         // a consumer's round for one promoted product
+  double promotion_cost = 0.0341;  // more, for each addition or multiplication of a promoted accumulator
+  double split_cost = 0.03;        // more, for instructions of half the width
+  double unit_clocks = 80.1;       // a consumer's round for one promoted product
   double sum_clocks = 2.04;        // and more, for each such operation of a thread
-  double idle_saving = 0.391;      // of the time of a consumer whose rows lie past its expert's
-  double table_us = 0.575;         // reading the experts' totals, before the first load
+  double idle_saving = 0.345;      // of the time of a consumer whose rows lie past its expert's
+  double table_us = 0.536;         // reading the experts' totals, before the first load
 
   // For each fragment of narrow weights, where they and not the tensor cores set the pace.
-  double packed_clocks = 16.1;
-  double fp8_clocks = 34.1;
-  double column_clocks = 0.332;      // more, for each column of the tile
-  double lone_clocks = 20.8;         // more, over the square of the consumers on an SM
-  double widening_start_us = 0.585;  // the first and last batches, which nothing overlaps
-  double fp8_page_bytes = 26;        // `page_bytes`, for FP8 that is widened
-  double handover_us = 1.04;         // stream-K's pause for another block's sums, in which nothing is widened
+  double packed_clocks = 15.7;
+  double fp8_clocks = 31.8;
+  double column_clocks = 0.337;      // more, for each column of the tile
+  double lone_clocks = 19.9;         // more, over the square of the consumers on an SM
+  double widening_start_us = 0.614;  // the first and last batches, which nothing overlaps
+  double fp8_page_bytes = 27;        // `page_bytes`, for FP8 that is widened
+  double handover_us = 1.1;          // stream-K's pause for another block's sums, in which nothing is widened
 
   // What a sustained load makes of the time: the first, and the next three for each byte a clock.
   double tensor_power = 0.875;
-  double ingress_power = 0.00137;  // into shared memory
-  double l2_power = 0.000827;      // out of the L2
-  double row_power = 0.000531;     // of the tensor cores' reads of a tile's rows
-  double idle_boost = 0.387;       // and the power of the share of clocks in which they work
+  double ingress_power = 0.0012;  // into shared memory
+  double l2_power = 0.00109;      // out of the L2
+  double row_power = 0.000423;    // of the tensor cores' reads of a tile's rows
+  double idle_boost = 0.387;      // and the power of the share of clocks in which they work
 };
 
 // An H100's slower memory moves those of 16-bit products.
-constexpr Constants kH100Constants{.light_clock_mhz = 1580,
-                                   .tensor_duty = 0.964,
-                                   .trip_us = 0.898,
-                                   .multicast_us = 0.334,
-                                   .ingress_rate = 90.2,
-                                   .staged_store_rate = 37.7,
-                                   .direct_store_rate = 16.9,
-                                   .cluster_rate = 9.34,
-                                   .workspace_rate = 32.5,
-                                   .sm_hbm_gb_per_s = 53.3,
-                                   .sm_l2_gb_per_s = 242,
-                                   .band_hits = 0.188,
-                                   .pair_cost = 3.22,
-                                   .l2_groups = 15.1,
-                                   .unaligned_cost = 0.641,
-                                   .adrift_misses = 0.547,
-                                   .page_bytes = 2.78,
+constexpr Constants kH100Constants{.light_clock_mhz = 1530,
+                                   .tensor_duty = 0.949,
+                                   .trip_us = 0.916,
+                                   .multicast_us = 0.364,
+                                   .ingress_rate = 103,
+                                   .staged_store_rate = 39.2,
+                                   .direct_store_rate = 17.8,
+                                   .cluster_rate = 9.64,
+                                   .workspace_rate = 31.1,
+                                   .sm_hbm_gb_per_s = 56.4,
+                                   .sm_l2_gb_per_s = 217,
+                                   .band_hits = 0.187,
+                                   .pair_cost = 2.97,
+                                   .l2_groups = 16,
+                                   .unaligned_cost = 0.67,
+                                   .adrift_misses = 0.514,
+                                   .page_bytes = 2.65,
                                    .launch_us = 1.05,
-                                   .shared_launch_us = 1.21,
-                                   .cluster_start_us = 0.0986,
-                                   .doubling = 0.338,
-                                   .tile_gap_clocks = 630,
-                                   .stagger_saving = 0.212,
-                                   .cluster_us = 0.0889,
-                                   .workspace_us = 1.6,
-                                   .overlap = 5.77};
+                                   .shared_launch_us = 1.18,
+                                   .cluster_start_us = 0.0987,
+                                   .doubling = 0.332,
+                                   .tile_gap_clocks = 1260,
+                                   .stagger_saving = 0.196,
+                                   .cluster_us = 0.0799,
+                                   .workspace_us = 1.56,
+                                   .overlap = 5.68};
 
 using NamedConstant = std::pair<const char*, double Constants::*>;
 

@@ -57,7 +57,7 @@ class Estimator {
     if (problem_.experts > 0) p_.prologue_us += c_.table_us;
     if (setting_.operands.widened()) p_.prologue_us += c_.widening_start_us;
     reduction();
-    epilogue();
+    epilogue(1 - std::pow(p_.hbm_us / main_us, c_.overlap));
     p_.shared_clock_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
     p_.time_us = p_.shared_clock_us * (gemm::is_sustained(problem_) ? power() : 1);
     return p_;
@@ -218,7 +218,8 @@ class Estimator {
     }
   }
 
-  void epilogue() {
+  // Loads go on between tiles, so a pause there costs only so far as HBM is not the bound.
+  void epilogue(double unhidden) {
     const double bytes = real_rows_ * g_.out_n * bits(setting_.operands.output) / 8 / t_.cluster_k;
     const double store_clocks = (g_.staggers ? 1 - c_.stagger_saving : 1) * bytes /
                                 (t_.store == StoreMode::direct ? c_.direct_store_rate : c_.staged_store_rate);
@@ -227,7 +228,7 @@ class Estimator {
         g_.gated && !setting_.operands.widened() ? g_.tile_m * g_.out_n / kGatesPerClock : 0;
     const double between_clocks =
         t_.pingpong ? 0 : (exposed * store_clocks + gate_clocks + c_.tile_gap_clocks) / residents_;
-    p_.epilogue_us = (store_clocks + std::max(0.0, p_.waves - 1) * between_clocks) / setting_.mhz;
+    p_.epilogue_us = (store_clocks + std::max(0.0, p_.waves - 1) * between_clocks * unhidden) / setting_.mhz;
   }
 
   const Model& setting_;
