@@ -39,7 +39,10 @@ def written(tmp_path_factory):
 
 @pytest.fixture
 def said():
-    """A function that gives the plug-in's lines in the log so far."""
+    """A function that gives the plug-in's lines in the log so far.
+
+    Nearly every test's engine is eager, so the warning about that is given only on request.
+    """
     import _warpwright_vllm
     from warpwright._vllm import report
 
@@ -47,5 +50,10 @@ def said():
     report.log_refusal.cache_clear()
     logger, handler = logging.getLogger("vllm.warpwright"), BufferingHandler(1000)
     logger.addHandler(handler)
-    yield lambda: [record.getMessage() for record in handler.buffer]
+
+    def lines(of_eager=False):
+        messages = (record.getMessage() for record in handler.buffer)
+        return [message for message in messages if of_eager or "--enforce-eager" not in message]
+
+    yield lines
     logger.removeHandler(handler)

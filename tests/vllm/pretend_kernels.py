@@ -39,6 +39,11 @@ def cutlass_scaled_mm(out, a, b, a_scales, b_scales, bias=None):
 
 
 @on_the_cpu
+def permute_cols(x, order):
+    return x[:, order]
+
+
+@on_the_cpu
 def machete_prepack_B(words, *_types):
     return words.clone()
 

@@ -26,7 +26,7 @@ CASES = [
 ]
 
 
-def start(folder, log):
+def start(folder, log, **options):
     return engine.Engine(
         folder,
         log,
@@ -35,6 +35,7 @@ def start(folder, log):
         max_num_seqs=4,
         kv_cache_memory_bytes=1 << 24,
         compilation_config={"cudagraph_capture_sizes": [1, 4, 8]},
+        **options,
     )
 
 
@@ -92,3 +93,13 @@ def test_the_next_engine_loads_what_the_first_compiled(written, tmp_path):
         with closing(start(written("llama bf16"), log)) as running:
             assert_serves(running, written("llama bf16"), "llama bf16")
     assert "Directly load" in log.read_text()
+
+
+def test_a_graph_of_layers_that_were_handed_back_is_not_loaded_for_ours(written, tmp_path):
+    name = "llama gptq-order"
+    with closing(start(written(name), tmp_path / "dummy", load_format="dummy")) as running:
+        running.call(engine.launches)  # waits for it to start
+        assert "to vLLM after all" in running.said()[1]
+    with closing(start(written(name), tmp_path / "real")) as running:
+        assert_serves(running, written(name), name)
+    assert "Directly load" not in running.log.read_text()

@@ -6,19 +6,21 @@ from typing import Any
 import torch
 from torch import nn
 from vllm import envs
+from vllm.distributed import get_pp_group
 from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
 from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead, VocabParallelEmbedding
 from vllm.platforms import current_platform
 
 from warpwright._checkpoints.arranging import Unserved
+from warpwright._checks import type_name
 from warpwright._packed_checks import SCALE_NAMES
 from warpwright._vllm.experts import adopt_experts
 from warpwright._vllm.linear import adopt_linear
-from warpwright._vllm.report import Report, log_refusal
+from warpwright._vllm.report import HEAD, TIED_EMBEDDING, Report, log_refusal
 
 _seen: weakref.WeakSet[nn.Module] = weakref.WeakSet()  # a module may have several parents
-_report = Report()
+_report: Report | None = None
 
 
 def adopt(config: Any, parent: nn.Module, layer: Any) -> None:
@@ -30,17 +32,21 @@ def adopt(config: Any, parent: nn.Module, layer: Any) -> None:
     if reason := _obstacle(config):
         log_refusal(reason)
         return
-    if _report.is_logged:  # this is another model, such as a draft
-        _report = Report()
+    if _report is None or _report.is_logged:  # this is another model, such as a draft
+        _report = Report(is_eager=config.model_config is not None and config.model_config.enforce_eager)
     try:
+        if kind in (HEAD, TIED_EMBEDDING):
+            _check_head(config.model_config)
         if isinstance(layer, RoutedExperts):
-            form = adopt_experts(config, layer, _report)
+            form = adopt_experts(config, layer)
         else:
-            form = adopt_linear(config, parent, layer, _report)
+            form = adopt_linear(config, parent, layer)
     except Unserved as reason:
-        _report.left[f"{kind} ({reason})"] += 1
+        _report.left[kind, str(reason)] += 1
     else:
-        _report.served[f"{kind} ({form})"] += 1
+        _report.served[kind, form] += 1
+    if layer.quant_method is not None:
+        _report.log_before_processing(layer.quant_method)
 
 
 def _kind_of(config: Any, layer: nn.Module) -> str:
@@ -49,13 +55,23 @@ def _kind_of(config: Any, layer: nn.Module) -> str:
     if isinstance(layer, LinearBase):
         return "linear"
     if isinstance(layer, ParallelLMHead):
-        return "head"
+        return HEAD
     # Some models have no head, and multiply by their embedding.
     if isinstance(layer, VocabParallelEmbedding) and config.model_config is not None:
-        return "tied embedding" * bool(
+        return TIED_EMBEDDING * bool(
             getattr(config.model_config.hf_text_config, "tie_word_embeddings", False)
         )
     return ""
+
+
+def _check_head(model: Any) -> None:
+    """Raises `Unserved` where vLLM would never call the method of a head or a tied embedding."""
+    if model is not None and model.runner_type == "pooling":
+        raise Unserved("a pooling model computes no logits")
+    if not get_pp_group().is_last_rank:
+        raise Unserved("another pipeline rank computes the logits")
+    if model is not None and model.head_dtype != model.dtype:
+        raise Unserved(f"head_dtype is {type_name(model.head_dtype)}")
 
 
 def _obstacle(config: Any) -> str:

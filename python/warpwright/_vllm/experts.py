@@ -19,7 +19,6 @@ from warpwright._ops.moe import MOST_EXPERTS, moe
 from warpwright._ops.slabs import BLOCK
 from warpwright._packed import STRIP_ROWS, Packed
 from warpwright._vllm.repacking import check_size, drop_parameters, packed_or_left
-from warpwright._vllm.report import Report
 
 _ACTIVATIONS = {"silu": "swiglu", "gelu_tanh": "geglu", "swigluoai": "clamped_swiglu"}
 _INTERLEAVED = "swigluoai"  # gpt-oss's, whose rows are gate, up, gate, up
@@ -44,7 +43,7 @@ def _block(layer: Any, x: Tensor, chosen: Tensor, shares: Tensor, *weights: Any,
 class _Experts(FusedMoEMethodBase):
     """Goes before vLLM's method among a class's bases. It runs every call, so vLLM builds no kernel."""
 
-    report: Report
+    vllm_config: Any
     serves: bool | None = None  # until weights are loaded
 
     @staticmethod
@@ -60,7 +59,6 @@ class _Experts(FusedMoEMethodBase):
         return _block(layer, x, chosen, shares, layer.w13_weight, layer.w2_weight, interleaved=interleaved)
 
     def process_weights_after_loading(self, layer: Any) -> None:
-        self.report.log()
         self.serves = self._take(layer)
         if not self.serves:
             super().process_weights_after_loading(layer)
@@ -118,7 +116,7 @@ class _FourBitExperts(_Experts):
 
     def _take(self, layer: Any) -> bool:
         both = packed_or_left(
-            layer.layer_name, self.serves, lambda: [self._packed(layer, s) for s in _STACKS]
+            self.vllm_config, layer.layer_name, self.serves, lambda: [self._packed(layer, s) for s in _STACKS]
         )
         if both is None:
             return False
@@ -206,8 +204,6 @@ class _Fp8Experts(FusedMoEMethodBase):
     `moe` widens FP8 weights, so it spares the launches that cast, and forgoes the 8-bit tensor cores.
     """
 
-    report: Report
-
     @staticmethod
     def describe(method: Any, layer: Any) -> str:
         if method.fp8_backend.name not in ("TRITON", "VLLM_CUTLASS"):  # the others rearrange the weights
@@ -221,10 +217,6 @@ class _Fp8Experts(FusedMoEMethodBase):
         if method.block_quant and inner % BLOCK:
             raise Unserved("FP8 with a partial block")
         return f"FP8, up to {layer.local_num_experts // layer.top_k} tokens"
-
-    def process_weights_after_loading(self, layer: Any) -> None:
-        self.report.log()
-        super().process_weights_after_loading(layer)
 
     def apply(self, layer: Any, x: Tensor, topk_weights: Tensor, topk_ids: Tensor, **shared: Any) -> Any:
         if topk_ids.numel() > layer.local_num_experts:
@@ -260,7 +252,7 @@ def _extended(stock: type) -> type:
     return type(stock.__name__, (_METHODS[stock.__name__], stock), {"__module__": __name__})
 
 
-def adopt_experts(config: Any, layer: Any, report: Report) -> str:
+def adopt_experts(config: Any, layer: Any) -> str:
     """Gives the name of their format, or raises `Unserved` and changes nothing."""
     method, ranks = layer.quant_method, layer.moe_config.moe_parallel_config
     gate_settings = (layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta)
@@ -280,5 +272,5 @@ def adopt_experts(config: Any, layer: Any, report: Report) -> str:
         raise Unserved(reason)
     description = _METHODS[type(method).__name__].describe(method, layer)
     method.__class__ = _extended(method.__class__)
-    method.report = report
+    method.vllm_config = config
     return description

@@ -20,7 +20,7 @@ from warpwright._packed import STRIP_ROWS
 from warpwright._packed_checks import SCALE_NAMES
 from warpwright._vllm.gates import take_activation
 from warpwright._vllm.repacking import check_size, drop_parameters, packed_or_left
-from warpwright._vllm.report import Report, log_hand_back
+from warpwright._vllm.report import hand_back
 
 _VECTOR = 8  # 16-bit elements in the 16 bytes that the rows of x and of the result must start on
 
@@ -28,14 +28,11 @@ _VECTOR = 8  # 16-bit elements in the 16 bytes that the rows of x and of the res
 class _Product:
     """What the formats share. It keeps no tensor, since vLLM may load new ones into the layer."""
 
-    def __init__(self, parent: nn.Module, report: Report, n: int, k: int) -> None:
+    def __init__(self, parent: nn.Module, vllm_config: Any, n: int, k: int) -> None:
         if n % _VECTOR or k % _VECTOR:
             raise Unserved(f"a size that is no multiple of {_VECTOR}")
-        self._parent, self._report, self.n, self.k = weakref.ref(parent), report, n, k
+        self._parent, self.vllm_config, self.n, self.k = weakref.ref(parent), vllm_config, n, k
         self.packing, self.scaling, self.activation = "none", "", "none"
-
-    def begin(self) -> None:
-        self._report.log()
 
     def fuse(self, layer: Any, row_unit: int) -> None:
         """`row_unit` rows of the weight lie together, or share their scales."""
@@ -57,11 +54,11 @@ class _Unquantized:
         self._product = product
 
     def process_weights_after_loading(self, layer: Any) -> None:
-        self._product.begin()
         if self._fits(layer.weight):
             self._product.fuse(layer, _VECTOR)
         else:
-            log_hand_back(getattr(layer, "prefix", "the head"), "its model has replaced its weight")
+            name = getattr(layer, "prefix", "the head")
+            hand_back(self._product.vllm_config, name, "its model has replaced its weight")
 
     def _fits(self, weight: Tensor) -> bool:
         """A few models give their layers other weights once they are built."""
@@ -92,7 +89,6 @@ class _Kernel:
         self.serves: bool | None = None  # until weights are loaded
 
     def process_weights_after_loading(self, layer: Any) -> None:
-        self._product.begin()
         self.serves = self._take(layer)
         if not self.serves:
             self.stock.process_weights_after_loading(layer)
@@ -114,7 +110,7 @@ class _Kernel:
 class WarpwrightFp8Kernel(_Kernel):
     """Reads the weight where it lies: (N, K) with block scales, and otherwise as a transposed view."""
 
-    def __init__(self, stock: Any, parent: nn.Module, report: Report) -> None:
+    def __init__(self, stock: Any, parent: nn.Module, vllm_config: Any) -> None:
         config = stock.config
         # vLLM folds such a cast into the kernel before, and ours would be one more launch.
         if config.activation_quant_key.scale.static:
@@ -124,13 +120,13 @@ class WarpwrightFp8Kernel(_Kernel):
         group = config.weight_quant_key.scale.group_shape
         block = (0, 0) if group.is_per_tensor() else (1, 0) if min(group) < 0 else tuple(group)
         check_size(Fp8(block), *config.weight_shape)
-        super().__init__(stock, _Product(parent, report, *config.weight_shape))
+        super().__init__(stock, _Product(parent, vllm_config, *config.weight_shape))
         self._product.scaling = SCALINGS[block]
         self.description = f"FP8, {self._product.scaling} scales"
 
     def _take(self, layer: Any) -> bool:
         if getattr(layer, "is_bmm", False):
-            log_hand_back(layer.prefix, "its model multiplies it as a batch")
+            hand_back(self._product.vllm_config, layer.prefix, "its model multiplies it as a batch")
             return False
         self._scale_name = "weight_scale_inv" if hasattr(layer, "weight_scale_inv") else "weight_scale"
         replace_parameter(layer, self._scale_name, getattr(layer, self._scale_name).float().contiguous())
@@ -147,7 +143,7 @@ class WarpwrightInt4Kernel(_Kernel):
 
     description = "int4"
 
-    def __init__(self, stock: Any, parent: nn.Module, report: Report) -> None:
+    def __init__(self, stock: Any, parent: nn.Module, vllm_config: Any) -> None:
         config = stock.config
         k, n = config.partition_weight_shape
         if config.weight_type != (scalar_types.uint4 if config.zero_points else scalar_types.uint4b8):
@@ -158,7 +154,7 @@ class WarpwrightInt4Kernel(_Kernel):
             raise Unserved("int4 in activation order, divided along K")
         self._form = PackedInt4(max(config.group_size, 0), config.zero_points, config.has_g_idx)
         check_size(self._form, n, k)
-        super().__init__(stock, _Product(parent, report, n, k))
+        super().__init__(stock, _Product(parent, vllm_config, n, k))
 
     def _repacked(self, layer: Any) -> Repacked:
         def by_output(name: str) -> Tensor:
@@ -177,7 +173,9 @@ class WarpwrightInt4Kernel(_Kernel):
         return repack(self._form, stored, self.config.act_type, order)
 
     def _take(self, layer: Any) -> bool:
-        held = packed_or_left(layer.prefix, self.serves, lambda: self._repacked(layer))
+        held = packed_or_left(
+            self._product.vllm_config, layer.prefix, self.serves, lambda: self._repacked(layer)
+        )
         if held is None:
             return False
         drop_parameters(layer, (self.stock.w_s_name, self.stock.w_zp_name, self.stock.w_gidx_name))
@@ -208,7 +206,7 @@ _KERNELS: dict[str, tuple[str, type[WarpwrightFp8Kernel | WarpwrightInt4Kernel]]
 }
 
 
-def adopt_linear(config: Any, parent: nn.Module, layer: Any, report: Report) -> str:
+def adopt_linear(config: Any, parent: nn.Module, layer: Any) -> str:
     """Gives the name of its format, or raises `Unserved` and changes nothing."""
     holder = layer.quant_method
     if isinstance(layer, LinearBase) and type(layer).forward.__module__ != LinearBase.__module__:
@@ -216,7 +214,7 @@ def adopt_linear(config: Any, parent: nn.Module, layer: Any, report: Report) -> 
     if type(holder) in _METHODS:
         if layer.weight.dim() != 2 or layer.weight.dtype not in SCALE_NAMES:
             raise Unserved("no 16-bit matrix")
-        layer.quant_method = _METHODS[type(holder)](_Product(parent, report, *layer.weight.shape))
+        layer.quant_method = _METHODS[type(holder)](_Product(parent, config, *layer.weight.shape))
         return type_name(layer.weight.dtype)
     if type(holder).__name__ == "CompressedTensorsLinearMethod":
         holder = layer.scheme
@@ -225,6 +223,6 @@ def adopt_linear(config: Any, parent: nn.Module, layer: Any, report: Report) -> 
     if config.kernel_config.linear_backend != "auto" or getattr(holder, "use_marlin", False):
         raise Unserved("another kernel was asked for")
     attribute, ours = _KERNELS[type(holder).__name__]
-    kernel = ours(getattr(holder, attribute), parent, report)
+    kernel = ours(getattr(holder, attribute), parent, config)
     setattr(holder, attribute, kernel)
     return kernel.description

@@ -7,7 +7,7 @@ from vllm.model_executor.utils import replace_parameter
 
 from warpwright._checkpoints.arranging import Unserved
 from warpwright._checkpoints.formats import Format
-from warpwright._vllm.report import log_hand_back
+from warpwright._vllm.report import hand_back
 
 _Result = TypeVar("_Result")
 
@@ -17,7 +17,9 @@ def check_size(form: Format, n: int, k: int) -> None:
         raise Unserved(obstacle)
 
 
-def packed_or_left(name: str, was_served: bool | None, pack: Callable[[], _Result]) -> _Result | None:
+def packed_or_left(
+    config: Any, name: str, was_served: bool | None, pack: Callable[[], _Result]
+) -> _Result | None:
     """None leaves the layer to vLLM. Weights that are loaded again must keep the first ones' layout."""
     if was_served is False:
         return None
@@ -26,7 +28,7 @@ def packed_or_left(name: str, was_served: bool | None, pack: Callable[[], _Resul
     except Unserved as reason:
         if was_served:
             raise ValueError(f"warpwright cannot take the new weights of {name}: {reason}") from None
-        log_hand_back(name, str(reason))
+        hand_back(config, name, str(reason))
         return None
 
 
