@@ -15,8 +15,9 @@ using gemm::StoreMode;
 
 constexpr double kFlopPerClock = 4096;  // on one SM, in 16 bits
 constexpr double kSmemBytesPerClock = 128;
-constexpr double kGatesPerClock = 8;  // an exponential and a reciprocal each, of which an SM does 16
-constexpr double kStartUs = 4;        // too short a kernel does not reach the power limit
+constexpr double kGatesPerClock = 8;   // an exponential and a reciprocal each, of which an SM does 16
+constexpr double kLookupClocks = 400;  // an estimate, for a search of the experts' table and a division
+constexpr double kStartUs = 4;         // too short a kernel does not reach the power limit
 
 // Rows that choose at random leave more experts idle than the least that least_bytes allows for.
 double expected_bytes(const GemmProblem& problem) {
@@ -57,7 +58,7 @@ class Estimator {
     if (problem_.experts > 0) p_.prologue_us += c_.table_us;
     if (setting_.operands.widened()) p_.prologue_us += c_.widening_start_us;
     reduction();
-    epilogue(1 - std::pow(p_.hbm_us / main_us, c_.overlap));
+    epilogue(main_us);
     p_.shared_clock_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
     p_.time_us = p_.shared_clock_us * (gemm::is_sustained(problem_) ? power() : 1);
     return p_;
@@ -218,16 +219,19 @@ class Estimator {
     }
   }
 
-  // Loads go on between tiles, so a pause there costs only so far as HBM is not the bound.
-  void epilogue(double unhidden) {
+  void epilogue(double main_us) {
+    // Loads go on between small tiles, so a pause there costs only so far as HBM is not the bound.
+    const double unhidden = g_.tile_m >= 128 ? 1 : 1 - std::pow(p_.hbm_us / main_us, c_.overlap);
     const double bytes = real_rows_ * g_.out_n * bits(setting_.operands.output) / 8 / t_.cluster_k;
     const double store_clocks = (g_.staggers ? 1 - c_.stagger_saving : 1) * bytes /
                                 (t_.store == StoreMode::direct ? c_.direct_store_rate : c_.staged_store_rate);
     const double exposed = 1 - (t_.store == StoreMode::direct ? 0 : 1.0 * g_.held_chunks / g_.chunks);
     const double gate_clocks =
         g_.gated && !setting_.operands.widened() ? g_.tile_m * g_.out_n / kGatesPerClock : 0;
+    const double lookup_clocks = problem_.experts > 0 ? kLookupClocks : 0;
     const double between_clocks =
-        t_.pingpong ? 0 : (exposed * store_clocks + gate_clocks + c_.tile_gap_clocks) / residents_;
+        t_.pingpong ? lookup_clocks
+                    : (exposed * store_clocks + gate_clocks + c_.tile_gap_clocks) / residents_;
     p_.epilogue_us = (store_clocks + std::max(0.0, p_.waves - 1) * between_clocks * unhidden) / setting_.mhz;
   }
 
