@@ -28,8 +28,8 @@ TEST(FirstRuns, LieInsideBsRowsAndNeverRepeat) {
   int prefetching = 0;
   EXPECT_TRUE(rc::check([&] {
     const Task task{{.m = pick(1, 3000),
-                     .n = 8 * pick(1, 2000),
-                     .k = 8 * pick(64, 2000),
+                     .n = i64{8} * pick(1, 2000),
+                     .k = i64{8} * pick(64, 2000),
                      .layout = pick(0, 1) == 0 ? Layout::nt : Layout::nn,
                      .b = {.row = 16384}},
                     test::h200()};
