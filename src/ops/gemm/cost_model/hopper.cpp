@@ -221,14 +221,15 @@ class Estimator {
 
   void epilogue(double main_us) {
     // Loads go on between small tiles, so a pause there costs only so far as HBM is not the bound.
-    const double unhidden = g_.tile_m >= 128 ? 1 : 1 - std::pow(p_.hbm_us / main_us, c_.overlap);
+    const bool is_large = g_.tile_m >= 128;
+    const double unhidden = is_large ? 1 : 1 - std::pow(p_.hbm_us / main_us, c_.overlap);
     const double bytes = real_rows_ * g_.out_n * bits(setting_.operands.output) / 8 / t_.cluster_k;
     const double store_clocks = (g_.staggers ? 1 - c_.stagger_saving : 1) * bytes /
                                 (t_.store == StoreMode::direct ? c_.direct_store_rate : c_.staged_store_rate);
     const double exposed = 1 - (t_.store == StoreMode::direct ? 0 : 1.0 * g_.held_chunks / g_.chunks);
     const double gate_clocks =
         g_.gated && !setting_.operands.widened() ? g_.tile_m * g_.out_n / kGatesPerClock : 0;
-    const double lookup_clocks = problem_.experts > 0 ? kLookupClocks : 0;
+    const double lookup_clocks = problem_.experts > 0 && is_large ? kLookupClocks : 0;
     const double between_clocks =
         t_.pingpong ? lookup_clocks
                     : (exposed * store_clocks + gate_clocks + c_.tile_gap_clocks) / residents_;
