@@ -48,26 +48,30 @@ void add_schedules(Document& page, const std::vector<ShapeResults>& shapes) {
   }
 }
 
-void add_stability(Document& page, const std::vector<ShapeResults>& shapes) {
-  const Table table = stability_table(shapes);
+// Left out if the table has no rows.
+void add_explained(Document& page, const std::string& heading, const std::string& explanation,
+                   const Table& table) {
   if (table.rows.empty()) return;
-  page.heading("Winner stability");
-  page.paragraph(
-      "How often our fastest kernel was also the fastest of ours in a repeat of the timing. Where its lead "
-      "is "
-      "within the noise, the runner-up is as good.");
+  page.heading(heading);
+  page.paragraph(explanation);
   page.table(table);
 }
 
+void add_stability(Document& page, const std::vector<ShapeResults>& shapes) {
+  add_explained(
+      page, "Winner stability",
+      "How often our fastest kernel was also the fastest of ours in a repeat of the timing. Where its "
+      "lead is within the noise, the runner-up is as good.",
+      stability_table(shapes));
+}
+
 void add_energy(Document& page, const std::vector<ShapeResults>& shapes) {
-  const Table table = energy_table(shapes);
-  if (table.rows.empty()) return;
-  page.heading("Sustained time and energy");
-  page.paragraph(
-      "Our winner and the baseline each ran alone, for long enough to settle at a clock of their own. At the "
-      "power limit, the one that spends less energy is the quicker. Energy is the whole card's, for one "
-      "call.");
-  page.table(table);
+  add_explained(
+      page, "Sustained time and energy",
+      "Our winner and the baseline each ran alone, for long enough to settle at a clock of their "
+      "own. At the power limit, the one that spends less energy is the quicker. Energy is the whole "
+      "card's, for one call.",
+      energy_table(shapes));
 }
 
 std::optional<Roof> roof_of(const std::optional<Datasheet>& card, DType dtype) {

@@ -28,13 +28,13 @@ double expected_bytes(const GemmProblem& problem) {
 
 class Estimator {
  public:
-  Estimator(const gemm::GemmConfig& config, const Model& setting)
-      : setting_(setting),
-        problem_(setting.task.problem),
-        c_(setting.peaks.constants),
+  Estimator(const gemm::GemmConfig& config, const Model& model)
+      : model_(model),
+        problem_(model.task.problem),
+        c_(model.peaks.constants),
         t_(config.tiling),
-        g_(gemm::geometry_of({t_, setting.operands})),
-        capacity_(std::max(1, gemm::usual_cluster_capacity(setting.task.usable_sms(), g_.cluster))),
+        g_(gemm::geometry_of({t_, model.operands})),
+        capacity_(std::max(1, gemm::usual_cluster_capacity(model.task.usable_sms(), g_.cluster))),
         grid_(gemm::grid_of(config, g_, problem_, capacity_)),
         matrices_(gemm::busy_experts(problem_)),
         band_rows_(std::clamp<double>(static_cast<double>(grid_.patches_m) / matrices_, 1, config.group_m)),
@@ -56,7 +56,7 @@ class Estimator {
     // A block that takes a single tile leaves its successor an empty pipeline.
     if (gemm::takes_one_tile(t_)) p_.prologue_us *= 1 + (p_.waves - 1) / residents_;
     if (problem_.experts > 0) p_.prologue_us += c_.table_us;
-    if (setting_.operands.widened()) p_.prologue_us += c_.widening_start_us;
+    if (model_.operands.widened()) p_.prologue_us += c_.widening_start_us;
     reduction();
     epilogue(main_us);
     p_.shared_clock_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
@@ -72,25 +72,25 @@ class Estimator {
   }
 
   double main_loop() {
-    const double sms = setting_.task.usable_sms();
+    const double sms = model_.task.usable_sms();
     const double steps = p_.waves * static_cast<double>(ceil_div<i64>(grid_.steps, t_.cluster_k));
     const double blocks = workers_ * g_.cluster;
     const bool may_double = g_.blocks_per_sm == 2 && residents_ == 1 && blocks > sms / 2;
     const double busiest_steps = steps * (1 + (may_double ? c_.doubling * blocks / sms : 0));
 
     const double mmas = g_.blocks * g_.sharers * g_.slabs * 4.0;
-    p_.tensor_us = busiest_steps * mmas * used_cols() / 2 / setting_.mhz * type_cost() * busy_share();
-    if (setting_.operands.widened())
-      p_.tensor_us = std::max(p_.tensor_us, busiest_steps * mmas * widening_clocks() / setting_.mhz);
-    p_.fill = setting_.work / (steps * mmas * t_.cols / 2 * kFlopPerClock * sms);
+    p_.tensor_us = busiest_steps * mmas * used_cols() / 2 / model_.mhz * type_cost() * busy_share();
+    if (model_.operands.widened())
+      p_.tensor_us = std::max(p_.tensor_us, busiest_steps * mmas * widening_clocks() / model_.mhz);
+    p_.fill = model_.work / (steps * g_.step_clocks * kFlopPerClock * sms);
     const int row_bytes =
-        setting_.operands.widened() ? 128 * bits(setting_.operands.b.element) : 2048 * g_.splits;
+        model_.operands.widened() ? 128 * bits(model_.operands.b.element) : 2048 * g_.splits;
     const double smem_clocks = std::max(mmas * (row_bytes + 32 * used_cols()) / kSmemBytesPerClock,
                                         g_.stage_bytes / c_.ingress_rate);
-    p_.smem_us = busiest_steps * smem_clocks / setting_.mhz;
+    p_.smem_us = busiest_steps * smem_clocks / model_.mhz;
     p_.l2_us = l2(busiest_steps);
     const double trip_us = c_.trip_us + (g_.multicast > 1 ? c_.multicast_us : 0);
-    p_.latency_us = steps / residents_ * std::max(trip_us / (t_.stages - 1.5), step_clocks() / setting_.mhz);
+    p_.latency_us = steps / residents_ * std::max(trip_us / (t_.stages - 1.5), step_clocks() / model_.mhz);
     p_.hbm_us = hbm();
 
     const std::array<std::pair<double, std::string_view>, 5> terms{{{p_.tensor_us, "tensor"},
@@ -107,9 +107,9 @@ class Estimator {
   // What the CUDA cores do for each accumulator and slab: an addition, or with block scales a multiplication
   // too, and their share of the products of scales.
   [[nodiscard]] double promotion_operations() const {
-    if (!setting_.operands.b.block_scaled()) return setting_.operands.promoted ? 1 : 0;
+    if (!model_.operands.b.block_scaled()) return model_.operands.promoted ? 1 : 0;
     const double sharing = t_.swapped ? (g_.scale_grain > 8 ? 2 : 1) : g_.scale_grain / 4.0;
-    return 2 + 1 / sharing + (setting_.operands.a.element == Element::int8 ? 1 : 0);
+    return 2 + 1 / sharing + (model_.operands.a.element == Element::int8 ? 1 : 0);
   }
 
   // In an average tile. An expert's last has any number of tokens, up to the most that an expert has.
@@ -124,13 +124,13 @@ class Estimator {
 
   [[nodiscard]] double widening_clocks() const {
     const double consumers = t_.consumers * residents_;
-    return (setting_.operands.b.packed() ? c_.packed_clocks : c_.fp8_clocks) +
-           c_.column_clocks * used_cols() + c_.lone_clocks / (consumers * consumers);
+    return (model_.operands.b.packed() ? c_.packed_clocks : c_.fp8_clocks) + c_.column_clocks * used_cols() +
+           c_.lone_clocks / (consumers * consumers);
   }
 
   [[nodiscard]] double type_cost() const {
-    if (bits(setting_.operands.a.element) == 16) return 1;
-    return (setting_.operands.a.element == Element::int8 ? c_.int8_cost : c_.fp8_cost) +
+    if (bits(model_.operands.a.element) == 16) return 1;
+    return (model_.operands.a.element == Element::int8 ? c_.int8_cost : c_.fp8_cost) +
            c_.promotion_cost * promotion_operations() + c_.split_cost * (g_.splits - 1);
   }
 
@@ -142,7 +142,7 @@ class Estimator {
   }
 
   [[nodiscard]] double step_clocks() const {
-    if (!setting_.operands.promoted) return c_.step_clocks;
+    if (!model_.operands.promoted) return c_.step_clocks;
     return g_.slabs * (g_.blocks * g_.splits * c_.unit_clocks +
                        g_.accumulators * promotion_operations() * c_.sum_clocks);
   }
@@ -151,10 +151,9 @@ class Estimator {
     const auto straddling = [&](bool major_mn, int extent) {
       return major_mn && extent % 64 != 0 ? 1 + c_.unaligned_cost : 1;
     };
-    const double a_bytes = g_.a_bytes * real_rows_ / g_.tile_m / t_.cluster_n *
-                           straddling(setting_.operands.a_major_m, g_.tile_m);
-    const double b_bytes =
-        1.0 * g_.b_bytes / t_.cluster_m * straddling(setting_.operands.b_major_n, g_.tile_n);
+    const double a_bytes =
+        g_.a_bytes * real_rows_ / g_.tile_m / t_.cluster_n * straddling(model_.operands.a_major_m, g_.tile_m);
+    const double b_bytes = 1.0 * g_.b_bytes / t_.cluster_m * straddling(model_.operands.b_major_n, g_.tile_n);
     // Neighbouring SMs that ask for one line at about the same time share one read of the L2.
     const auto unshared = [&](double readers) { return 1 / (1 + (readers - 1) / c_.l2_groups); };
     const double a_readers = std::min(static_cast<double>(grid_.patches_n), workers_ / band_rows_);
@@ -166,14 +165,13 @@ class Estimator {
         b_bytes / (1 + (band_rows_ - 1) * c_.band_hits) + (a_bytes + b_bytes) * adrift();
     const double asked_bytes = a_bytes * (t_.cluster_n == 2 ? c_.pair_cost : 1) + b_bytes;
     const double step_ns = cold_bytes / c_.sm_hbm_gb_per_s + asked_bytes / c_.sm_l2_gb_per_s;
-    return std::max(all_bytes / setting_.peaks.l2_gb_per_s, busiest_steps * step_ns) / 1e3;
+    return std::max(all_bytes / model_.peaks.l2_gb_per_s, busiest_steps * step_ns) / 1e3;
   }
 
   // The share of loads that miss because stream-K's workers are at different places in K.
   [[nodiscard]] double adrift() const {
     if (grid_.shared_patches == 0 || grid_.workers % grid_.shared_patches == 0) return 0;
-    const double stays =
-        std::min(1.0, static_cast<double>(setting_.task.device.l2_bytes) / 2 / setting_.bytes);
+    const double stays = std::min(1.0, static_cast<double>(model_.task.device.l2_bytes) / 2 / model_.bytes);
     return c_.adrift_misses * (1 - stays) * static_cast<double>(grid_.shared_patches) /
            static_cast<double>(grid_.patches);
   }
@@ -182,16 +180,16 @@ class Estimator {
     const double b_bytes =
         b_matrix_bytes(problem_) / static_cast<double>(problem_.grouped_k ? problem_.batch : 1);
     const bool b_stays =
-        b_bytes <= static_cast<double>(setting_.task.device.l2_bytes) / 2;  // each half has a copy
+        b_bytes <= static_cast<double>(model_.task.device.l2_bytes) / 2;  // each half has a copy
     const double rereads =
         b_stays ? 0 : std::ceil(static_cast<double>(grid_.patches_m) / matrices_ / band_rows_ - 1e-9) - 1;
-    const double bytes = setting_.bytes + static_cast<double>(problem_.batch) * matrices_ * b_bytes * rereads;
-    return bytes * (1 + page_loss()) / setting_.peaks.hbm_gb_per_s / 1e3;
+    const double bytes = model_.bytes + static_cast<double>(problem_.batch) * matrices_ * b_bytes * rereads;
+    return bytes * (1 + page_loss()) / model_.peaks.hbm_gb_per_s / 1e3;
   }
 
   [[nodiscard]] double page_loss() const {
-    if (!setting_.operands.widened()) return c_.page_bytes / (gemm::kSlabRowBytes * g_.slabs);
-    return setting_.operands.b.packed() ? 0 : c_.fp8_page_bytes / t_.tile_k;  // a strip's run is long
+    if (!model_.operands.widened()) return c_.page_bytes / (gemm::kSlabRowBytes * g_.slabs);
+    return model_.operands.b.packed() ? 0 : c_.fp8_page_bytes / t_.tile_k;  // a strip's run is long
   }
 
   // At the power limit, time follows energy: bytes that move slow the clock, and idle SMs quicken it.
@@ -203,7 +201,7 @@ class Estimator {
         g_.step_clocks;
     const double issued_clocks =
         static_cast<double>(grid_.patches * grid_.steps) * g_.multicast * g_.step_clocks;
-    const double busy = issued_clocks / setting_.task.device.sm_count / setting_.mhz / p_.shared_clock_us;
+    const double busy = issued_clocks / model_.task.device.sm_count / model_.mhz / p_.shared_clock_us;
     return (c_.tensor_power + moving) * std::pow(busy, c_.idle_boost);
   }
 
@@ -211,11 +209,11 @@ class Estimator {
     const double sum_bytes = 4.0 * g_.accumulators * g_.sharers * gemm::kWarpgroup;
     if (t_.cluster_k > 1) {
       p_.reduction_us =
-          c_.cluster_us + sum_bytes * (t_.cluster_k - 1) / t_.cluster_k / c_.cluster_rate / setting_.mhz;
+          c_.cluster_us + sum_bytes * (t_.cluster_k - 1) / t_.cluster_k / c_.cluster_rate / model_.mhz;
     } else if (grid_.shared_patches > 0) {
       const double shares = std::ceil(workers_ / static_cast<double>(grid_.shared_patches));
-      p_.reduction_us = c_.workspace_us + sum_bytes * shares / c_.workspace_rate / setting_.mhz;
-      if (setting_.operands.widened()) p_.reduction_us += c_.handover_us;
+      p_.reduction_us = c_.workspace_us + sum_bytes * shares / c_.workspace_rate / model_.mhz;
+      if (model_.operands.widened()) p_.reduction_us += c_.handover_us;
     }
   }
 
@@ -223,20 +221,20 @@ class Estimator {
     // Loads go on between small tiles, so a pause there costs only so far as HBM is not the bound.
     const bool is_large = g_.tile_m >= 128;
     const double unhidden = is_large ? 1 : 1 - std::pow(p_.hbm_us / main_us, c_.overlap);
-    const double bytes = real_rows_ * g_.out_n * bits(setting_.operands.output) / 8 / t_.cluster_k;
+    const double bytes = real_rows_ * g_.out_n * bits(model_.operands.output) / 8 / t_.cluster_k;
     const double store_clocks = (g_.staggers ? 1 - c_.stagger_saving : 1) * bytes /
                                 (t_.store == StoreMode::direct ? c_.direct_store_rate : c_.staged_store_rate);
     const double exposed = 1 - (t_.store == StoreMode::direct ? 0 : 1.0 * g_.held_chunks / g_.chunks);
     const double gate_clocks =
-        g_.gated && !setting_.operands.widened() ? g_.tile_m * g_.out_n / kGatesPerClock : 0;
+        g_.gated && !model_.operands.widened() ? g_.tile_m * g_.out_n / kGatesPerClock : 0;
     const double lookup_clocks = problem_.experts > 0 && is_large ? kLookupClocks : 0;
     const double between_clocks =
         t_.pingpong ? lookup_clocks
                     : (exposed * store_clocks + gate_clocks + c_.tile_gap_clocks) / residents_;
-    p_.epilogue_us = (store_clocks + std::max(0.0, p_.waves - 1) * between_clocks * unhidden) / setting_.mhz;
+    p_.epilogue_us = (store_clocks + std::max(0.0, p_.waves - 1) * between_clocks * unhidden) / model_.mhz;
   }
 
-  const Model& setting_;
+  const Model& model_;
   const GemmProblem& problem_;
   const Constants& c_;
   const gemm::Tiling& t_;
@@ -271,7 +269,7 @@ Prediction Model::predict(const gemm::GemmConfig& config) const { return Estimat
 
 double Model::least_us(const gemm::Tiling& tiling, std::int64_t patches, std::int64_t capacity) const {
   if (task.problem.experts > 0) return 0;  // their tiles are trimmed, or partly idle
-  const double depth = 1.0 * static_cast<double>(task.problem.k) * bits(operands.a.element) / 16;
+  const double depth = static_cast<double>(task.problem.k) * bits(operands.a.element) / 16;
   const double tile_flop =
       2.0 * round_up(tiling.rows, gemm::kMmaRows) * tiling.cols * depth / tiling.cluster_k;
   const i64 batch_depth = task.problem.grouped_k ? task.problem.batch : 1;
