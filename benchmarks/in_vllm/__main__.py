@@ -34,13 +34,21 @@ def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
         help=f"default: {', '.join(USUAL)}. Their engines are on the GPU together",
     )
     parser.add_argument("--quick", action="store_true", help=f"{QUICK_LAYERS} layers, and fewer steps")
+    usual = Sizes()
+    parser.add_argument("--batches", nargs="+", type=int, help=f"default: {usual.batches}", metavar="ROWS")
+    parser.add_argument("--prompt", type=int, help=f"default: {usual.prompt}", metavar="TOKENS")
     parser.add_argument(
         "--out",
         type=Path,
         default=Path(time.strftime("runs/vllm-%Y%m%d-%H%M%S")),
         help="the folder for the results and the engines' logs; default: a new one under runs/",
     )
-    return parser.parse_args(words)
+    arguments = parser.parse_args(words)
+    if arguments.batches and min(arguments.batches) < 1:
+        parser.error("a batch has at least one row")
+    if arguments.prompt is not None and arguments.prompt <= usual.few_steps:
+        parser.error(f"the check decodes {usual.few_steps} of a prompt's tokens, so it needs more than that")
+    return arguments
 
 
 def measure(pairs: Mapping[str, Pair], sizes: Sizes, results: Results) -> Iterator[str]:
@@ -85,16 +93,16 @@ def _times(sides: Mapping[str, float] | None) -> str:
 def _differences(check: Mapping[str, Any] | None) -> str:
     if not check:
         return ""
-    return "{decoding:.3f}, {prefill:.3f} of {limit:.3f}".format(**check) + " **wrong**" * (
+    return "{stock:.3f} / {decoding:.3f}, {prefill:.3f}".format(**check) + " **wrong**" * (
         not check["passed"]
     )
 
 
 def markdown(heading: str, results: Results) -> str:
     lines = [
-        f"{heading} Times are without / with the plug-in, and the speedup.",
+        f"{heading} Cells are without / with the plug-in, and the speedup.",
         "",
-        f"| Case, batch | {' | '.join(COLUMNS.values())} | Log-probabilities: decoding, prefill |",
+        f"| Case, batch | {' | '.join(COLUMNS.values())} | Error of decoding, and of our prefill |",
         "|---|" + "--:|" * (len(COLUMNS) + 1),
     ]
     notes = []
@@ -120,7 +128,10 @@ def main(words: Sequence[str] | None = None) -> int:
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a Hopper GPU, and PyTorch finds no GPU.")
     layers, sizes = (QUICK_LAYERS, QUICK_SIZES) if arguments.quick else (None, Sizes())
+    batches = tuple(sorted(set(arguments.batches or sizes.batches)))
+    sizes = sizes._replace(batches=batches, prompt=arguments.prompt or sizes.prompt)
     heading = f"{torch.cuda.get_device_name()}; vLLM {version('vllm')}, torch {torch.__version__}"
+    heading += f"; prompts of {sizes.prompt} tokens"
     heading += f"; {layers} layers." if layers else "."
     start = time.monotonic()
     results: Results = {}

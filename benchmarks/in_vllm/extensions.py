@@ -14,6 +14,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 DEVIATION = 0.02  # of a weight, as transformers draws it
 FP8_DEVIATION, INT4_DEVIATION = 64.0, 4.32  # of the codes
 MXFP4_SCALE = 120  # 2^-7, which about gives its codes that deviation
+FP8_BLOCK = 128
 
 
 class FileExecutor(UniProcExecutor):
@@ -26,10 +27,28 @@ class RandomLoader(DummyModelLoader):
 
     def load_weights(self, model: nn.Module, model_config: Any) -> None:
         for name, parameter in model.named_parameters():
-            generator = torch.Generator(parameter.device).manual_seed(zlib.crc32(name.encode()))
-            _draw(name, parameter.data, generator)
+            self.draw(name, parameter.data)
             if "embed" in name:
                 parameter.data *= _embedding_gain(model_config.hf_config)
+
+    def draw(self, name: str, tensor: Tensor) -> None:
+        _draw(name, tensor)
+
+
+class WidenedLoader(RandomLoader):
+    """Gives a 16-bit model the values that `RandomLoader` gives the same model in FP8."""
+
+    def draw(self, name: str, tensor: Tensor) -> None:
+        if ".layers." not in name or tensor.dim() < 2 or name.endswith(".gate.weight"):
+            _draw(name, tensor)
+            return
+        *experts, n, k = tensor.shape
+        codes = torch.empty_like(tensor, dtype=torch.float8_e4m3fn)
+        scales = tensor.new_empty((*experts, n // FP8_BLOCK, k // FP8_BLOCK), dtype=torch.float32)
+        _draw(name, codes)
+        _draw(f"{name}_scale_inv", scales)
+        factors = scales.repeat_interleave(FP8_BLOCK, -2).repeat_interleave(FP8_BLOCK, -1)
+        tensor.copy_(factors.mul_(codes.to(tensor.dtype)))
 
 
 def _embedding_gain(config: Any) -> float:
@@ -38,7 +57,8 @@ def _embedding_gain(config: Any) -> float:
     return float(DEVIATION**2 * config.hidden_size * inner**0.5)
 
 
-def _draw(name: str, tensor: Tensor, generator: torch.Generator) -> None:
+def _draw(name: str, tensor: Tensor) -> None:
+    generator = torch.Generator(tensor.device).manual_seed(zlib.crc32(name.encode()))
     if name.endswith("weight_packed"):
         words = tensor.view(torch.uint8)
         # With 0 too, the weights' mean would not be zero.
@@ -61,3 +81,4 @@ def _draw(name: str, tensor: Tensor, generator: torch.Generator) -> None:
 
 
 register_model_loader("random")(RandomLoader)
+register_model_loader("widened")(WidenedLoader)

@@ -12,13 +12,9 @@ from benchmarks.in_vllm import engine
 from benchmarks.in_vllm.engine import Engine, Text
 
 SIDES = STOCK, OURS = "vLLM", "warpwright"
-# What rounding may move a log-probability by, beyond twice what vLLM's own move between decoding a text and
-# reading it. vLLM casts the activations of FP8 layers, which the plug-in does only for many tokens.
-ALLOWANCES = {"FP8": 0.15}
-USUAL_ALLOWANCE = 0.03
-MOST_DIFFERENCE = (
-    0.7  # half that of two unrelated models. All three are shares of the deviation over a prompt
-)
+# Our log-probabilities may differ from the reference's by so many times what vLLM's own do, and so much more,
+# but by no more than half of what an unrelated model's do. All are shares of the deviation over a prompt.
+FACTOR, ALLOWANCE, MOST_DIFFERENCE = 1.5, 0.03, 0.7
 ROWS_READ = 4
 
 
@@ -35,61 +31,83 @@ def _distance(left: list[float], right: list[float]) -> float:
     return float((torch.tensor(left) - torch.tensor(right)).square().mean().sqrt())
 
 
+def _written(config: dict[str, Any], folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 class Pair:
-    """Both engines start at once. `warm_up` waits for them."""
+    """The engines start at once. `warm_up` waits for them.
+
+    The reference is vLLM reading a text as a prompt. In FP8 it is a third engine, with the same values in 16
+    bits: vLLM rounds activations there, and rounds the weights anew for DeepGEMM.
+    """
 
     def __init__(self, config: dict[str, Any], form: str, sizes: Sizes, folder: Path) -> None:
-        self._form, self._sizes = form, sizes
+        self._sizes = sizes
         draw = random.Random(0).choices
         self._prompts = [draw(range(config["vocab_size"]), k=sizes.prompt) for _ in range(max(sizes.batches))]
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "config.json").write_text(json.dumps(config))
         length = sizes.prompt + sizes.steps + 1
         token_bytes = 4 * config["num_hidden_layers"] * config["num_key_value_heads"] * config["head_dim"]
+
+        def room(rows: int) -> dict[str, int]:
+            return {
+                "max_model_len": length,
+                "max_num_seqs": rows,
+                "max_num_batched_tokens": max(length, rows * sizes.prompt),
+                "kv_cache_memory_bytes": rows * (length + 64) * token_bytes,  # with whole blocks
+            }
+
+        model = _written(config, folder)
         self.engines = {
             side: Engine(
-                folder,
+                model,
                 folder / f"{side}.log",
                 additional_config={"warpwright": side == OURS},
                 load_format="random",
-                max_model_len=length,
-                max_num_seqs=len(self._prompts),
-                max_num_batched_tokens=max(length, len(self._prompts) * sizes.prompt),
-                kv_cache_memory_bytes=len(self._prompts) * (length + 64) * token_bytes,  # with whole blocks
-                compilation_config={"cudagraph_capture_sizes": [*sizes.batches, sizes.prompt]},
+                compilation_config={"cudagraph_capture_sizes": sorted({*sizes.batches, sizes.prompt})},
+                **room(max(sizes.batches)),
             )
             for side in SIDES
         }
+        self._reference = self.engines[STOCK]
+        if form == "FP8":
+            wide = {key: value for key, value in config.items() if key != "quantization_config"}
+            model, log = _written(wide, folder / "reference"), folder / "reference.log"
+            self._reference = Engine(model, log, load_format="widened", enforce_eager=True, **room(1))
 
     def warm_up(self) -> None:
         for batch in self._sizes.batches:
             calls = [each.submit(engine.wall_us, self._prompts[:batch], 4) for each in self.engines.values()]
             for call in calls:
                 call.result()
+        self._reference.call(engine.read, self._prompts[0])
         served = [side for side, each in self.engines.items() if each.call(engine.launches)]
         if served != [OURS]:
             raise RuntimeError(f"warpwright's products ran in {served or 'neither engine'}")
 
     def _decoded_and_read(self, side: str, batch: int) -> tuple[list[float], list[float]]:
-        """The log-probabilities of what one side decodes: its own, and those of vLLM reading that text."""
+        """The log-probabilities of what one side decodes: its own, and the reference's for that text."""
         new = self._sizes.few_steps
         prompts: list[Text] = [prompt[:-new] for prompt in self._prompts[:batch]]
         rows = list(zip(prompts, self.engines[side].call(engine.complete, prompts, new), strict=True))
         decoded, read = [], []
         for prompt, completion in rows[:: -(-batch // ROWS_READ)]:
             decoded += completion.logprobs
-            read += self.engines[STOCK].call(engine.read, prompt + completion.tokens)[-new:]
+            read += self._reference.call(engine.read, prompt + completion.tokens)[-new:]
         return decoded, read
 
     def check(self, batch: int) -> dict[str, Any]:
-        """Two right texts part at a near tie, so vLLM reads ours, and no texts are compared."""
-        stock, ours = (self.engines[side].call(engine.read, self._prompts[batch - 1]) for side in SIDES)
-        deviation = float(torch.tensor(stock).std())
-        own, decoding = (_distance(*self._decoded_and_read(side, batch)) / deviation for side in SIDES)
-        prefill = _distance(stock, ours) / deviation
-        limit = min(2 * own + ALLOWANCES.get(self._form, USUAL_ALLOWANCE), MOST_DIFFERENCE)
+        """Two right texts part at a near tie, so the reference reads each, and no texts are compared."""
+        prompt = self._prompts[batch - 1]
+        wanted = self._reference.call(engine.read, prompt)
+        deviation = float(torch.tensor(wanted).std())
+        stock, decoding = (_distance(*self._decoded_and_read(side, batch)) / deviation for side in SIDES)
+        prefill = _distance(wanted, self.engines[OURS].call(engine.read, prompt)) / deviation
+        limit = min(FACTOR * stock + ALLOWANCE, MOST_DIFFERENCE)
         passed = decoding <= limit and prefill <= limit  # which a NaN does not
-        return {"passed": passed, "decoding": decoding, "prefill": prefill, "stock": own, "limit": limit}
+        return {"passed": passed, "decoding": decoding, "prefill": prefill, "stock": stock, "limit": limit}
 
     def time(self, batch: int) -> dict[str, dict[str, float]]:
         """The sides take turns. A step is what further tokens add to a call for one."""
@@ -116,5 +134,5 @@ class Pair:
         }
 
     def close(self) -> None:
-        for each in self.engines.values():
+        for each in {*self.engines.values(), self._reference}:
             each.close()

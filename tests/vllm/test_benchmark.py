@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from loading import load
+from reference import relative_error
 
 from benchmarks.generate import MODELS
 from benchmarks.in_vllm import __main__ as command
@@ -34,19 +35,38 @@ def test_each_case_is_served_and_has_the_same_weights_every_time(tmp_path, said,
     assert said()[0].endswith("Left to vLLM: no linear layers or experts.")
 
 
+@pytest.mark.parametrize("name", ["fp8", "experts-fp8"])
+def test_the_reference_has_the_fp8_models_values(tmp_path, name):
+    config = CASES[name].config(1)
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    narrow = load(tmp_path, load_format="random").logits([5, 9])
+    del config["quantization_config"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    widened, other = (load(tmp_path, load_format=form).logits([5, 9]) for form in ("widened", "random"))
+    assert relative_error(widened, narrow) < 0.02 < 0.1 < relative_error(other, narrow)
+
+
+@pytest.mark.parametrize("words", [["--batches", "1", "0"], ["--prompt", "32"]])
+def test_sizes_that_cannot_run_are_refused(words):
+    with pytest.raises(SystemExit, match="2"):
+        command.parse_arguments(words)
+
+
 def test_the_command_checks_times_and_reports(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Pretend H100")
     monkeypatch.setattr(command, "QUICK_LAYERS", 1)
     monkeypatch.setattr(command, "QUICK_SIZES", SIZES)
     monkeypatch.setattr(pair, "Engine", partial(engine.Engine, enforce_eager=True))
-    assert command.main(["--quick", "--cases", "fp8", "int4", "--out", str(tmp_path)]) == 0
+    words = ["--quick", "--cases", "fp8", "int4", "--batches", "3", "1", "--out", str(tmp_path)]
+    assert command.main(words) == 0
     table = capsys.readouterr().out
     assert table.strip() == (tmp_path / "results.md").read_text().strip()
     assert "- int4: warpwright serves: linear (int4) x 4" in table
     cases = json.loads((tmp_path / "results.json").read_text())["cases"]
     assert list(cases) == ["fp8", "int4"]
     for case in cases.values():
+        assert list(case["batches"]) == ["1", "3"]
         for row in case["batches"].values():
             assert set(row) == {"check", "step_us", "prefill_us", "busy_us"}
             assert 0 < row["check"]["prefill"] < row["check"]["limit"]
