@@ -18,8 +18,13 @@ from benchmarks.in_vllm.cases import CASES, USUAL
 from benchmarks.in_vllm.pair import OURS, STOCK, Pair, Sizes
 
 FORMAT = {"format": "warpwright-in-vllm", "version": 1}
-QUICK_LAYERS, QUICK_SIZES = 4, Sizes(steps=64)
-COLUMNS = {"step_us": "Step, µs", "busy_us": "on the GPU", "prefill_us": "Prefill, µs"}
+QUICK_LAYERS, QUICK_SIZES = 4, Sizes(repeats=0)  # the host bounds so few layers
+COLUMNS = {
+    "step_us": "Step, µs",
+    "busy_us": "on the GPU",
+    "prefill_us": "Prefill, µs",
+    "busy_prefill_us": "on the GPU",
+}
 
 Results = dict[str, dict[str, Any]]  # by case
 
@@ -33,7 +38,9 @@ def parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
         default=USUAL,
         help=f"default: {', '.join(USUAL)}. Their engines are on the GPU together",
     )
-    parser.add_argument("--quick", action="store_true", help=f"{QUICK_LAYERS} layers, and fewer steps")
+    parser.add_argument(
+        "--quick", action="store_true", help=f"{QUICK_LAYERS} layers, and only the times on the GPU"
+    )
     usual = Sizes()
     parser.add_argument("--batches", nargs="+", type=int, help=f"default: {usual.batches}", metavar="ROWS")
     parser.add_argument("--prompt", type=int, help=f"default: {usual.prompt}", metavar="TOKENS")
@@ -73,8 +80,10 @@ def measure(pairs: Mapping[str, Pair], sizes: Sizes, results: Results) -> Iterat
     stages: dict[str, Callable[[Pair, int], dict[str, Any]]] = {
         "checked": lambda pair, batch: {"check": pair.check(batch)},
         "timed": Pair.time,
-        "profiled": lambda pair, batch: {"busy_us": pair.profile(batch)},
+        "profiled": Pair.profile,
     }
+    if not sizes.repeats:
+        del stages["timed"]
     for stage, run in stages.items():
         for name, pair in pairs.items():
             if "error" not in results[name]:

@@ -141,10 +141,5 @@ def launches() -> int:
 
 
 def weight_bytes() -> int:
-    """Of all the memory behind the model's parameters and buffers."""
-    return int(_llm.apply_model(held_bytes)[0])
-
-
-def held_bytes(model: torch.nn.Module) -> int:
-    storages = (tensor.untyped_storage() for tensor in (*model.parameters(), *model.buffers()))
-    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+    """What loading took, by vLLM's count. Some of its kernels hold weights outside the model's parameters."""
+    return int(_llm.collective_rpc(lambda worker: worker.model_runner.model_memory_usage)[0])

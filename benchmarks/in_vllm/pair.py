@@ -16,6 +16,7 @@ SIDES = STOCK, OURS = "vLLM", "warpwright"
 # but by no more than half of what an unrelated model's do. All are shares of the deviation over a prompt.
 FACTOR, ALLOWANCE, MOST_DIFFERENCE = 1.5, 0.03, 0.7
 ROWS_READ = 4
+NORMAL_MEDIAN = statistics.NormalDist().inv_cdf(0.75)  # of the magnitude
 
 
 class Sizes(NamedTuple):
@@ -23,12 +24,18 @@ class Sizes(NamedTuple):
     prompt: int = 512
     steps: int = 128
     few_steps: int = 32  # for the check and the profile
-    repeats: int = 3
+    repeats: int = 3  # with 0, nothing is timed by the clock
 
 
-def _distance(left: list[float], right: list[float]) -> float:
-    """The root of the mean square."""
-    return float((torch.tensor(left) - torch.tensor(right)).square().mean().sqrt())
+def _distance(left: list[float], right: list[float], is_routed: bool) -> float:
+    """The root of the mean square.
+
+    With experts it is estimated from the median, since a near tie in a router moves a few tokens far.
+    """
+    differences = torch.tensor(left) - torch.tensor(right)
+    return float(
+        differences.abs().median() / NORMAL_MEDIAN if is_routed else differences.square().mean().sqrt()
+    )
 
 
 def _written(config: dict[str, Any], folder: Path) -> Path:
@@ -45,7 +52,7 @@ class Pair:
     """
 
     def __init__(self, config: dict[str, Any], form: str, sizes: Sizes, folder: Path) -> None:
-        self._sizes = sizes
+        self._sizes, self._is_routed = sizes, "num_experts_per_tok" in config
         draw = random.Random(0).choices
         self._prompts = [draw(range(config["vocab_size"]), k=sizes.prompt) for _ in range(max(sizes.batches))]
         length = sizes.prompt + sizes.steps + 1
@@ -103,8 +110,10 @@ class Pair:
         prompt = self._prompts[batch - 1]
         wanted = self._reference.call(engine.read, prompt)
         deviation = float(torch.tensor(wanted).std())
-        stock, decoding = (_distance(*self._decoded_and_read(side, batch)) / deviation for side in SIDES)
-        prefill = _distance(wanted, self.engines[OURS].call(engine.read, prompt)) / deviation
+        stock, decoding = (
+            _distance(*self._decoded_and_read(side, batch), self._is_routed) / deviation for side in SIDES
+        )
+        prefill = _distance(wanted, self.engines[OURS].call(engine.read, prompt), self._is_routed) / deviation
         limit = min(FACTOR * stock + ALLOWANCE, MOST_DIFFERENCE)
         passed = decoding <= limit and prefill <= limit  # which a NaN does not
         return {"passed": passed, "decoding": decoding, "prefill": prefill, "stock": stock, "limit": limit}
@@ -124,13 +133,16 @@ class Pair:
             "prefill_us": {side: median[side, 1] for side in SIDES},
         }
 
-    def profile(self, batch: int) -> dict[str, float]:
-        """A step's time on the GPU, which the host may hide."""
+    def profile(self, batch: int) -> dict[str, dict[str, float]]:
+        """The same times on the GPU, which the host may hide."""
         prompts, steps = self._prompts[:batch], self._sizes.few_steps
+        first, whole = (
+            {side: each.call(engine.busy_us, prompts, new) for side, each in self.engines.items()}
+            for new in (1, 1 + steps)
+        )
         return {
-            side: (each.call(engine.busy_us, prompts, 1 + steps) - each.call(engine.busy_us, prompts, 1))
-            / steps
-            for side, each in self.engines.items()
+            "busy_us": {side: (whole[side] - first[side]) / steps for side in SIDES},
+            "busy_prefill_us": first,
         }
 
     def close(self) -> None:

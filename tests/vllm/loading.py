@@ -49,6 +49,11 @@ def parameter_bytes(worker):
     return sum(parameter.nbytes for parameter in worker.model.parameters())
 
 
+def held_bytes(model):
+    storages = (tensor.untyped_storage() for tensor in (*model.parameters(), *model.buffers()))
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
 def run_rank(rank, folders, meeting):
     """For a process of its own: each checkpoint's error, its weights' bytes and the products that ran."""
     results = []

@@ -1,5 +1,7 @@
 """The worker of `pretend_hopper`. It has no KV cache: each step runs every sequence again, one at a time."""
 
+from types import SimpleNamespace
+
 import host_core
 import pretend_kernels  # noqa: F401
 import torch
@@ -58,6 +60,7 @@ class Worker(WorkerBase):
     def load_model(self):
         with set_current_vllm_config(self.vllm_config):
             self.model = get_model(vllm_config=self.vllm_config)
+        self.model_runner = SimpleNamespace(model_memory_usage=sum(p.nbytes for p in self.model.parameters()))
 
     def get_model(self):
         return self.model

@@ -68,7 +68,7 @@ def test_the_command_checks_times_and_reports(monkeypatch, tmp_path, capsys):
     for case in cases.values():
         assert list(case["batches"]) == ["1", "3"]
         for row in case["batches"].values():
-            assert set(row) == {"check", "step_us", "prefill_us", "busy_us"}
+            assert set(row) == {"check", "step_us", "prefill_us", "busy_us", "busy_prefill_us"}
             assert 0 < row["check"]["prefill"] < row["check"]["limit"]
 
 
@@ -87,15 +87,29 @@ class Scripted:
         return [engine.Completion([3] * new, [3.0 + self.error] * new) for _ in given]
 
 
+@pytest.mark.parametrize("name", ["bf16", "experts"])
 @pytest.mark.parametrize(("error", "passes"), [(0.01, True), (0.2, False), (float("nan"), False)])
-def test_wrong_logprobs_fail_the_run(monkeypatch, tmp_path, error, passes):
+def test_wrong_logprobs_fail_the_run(monkeypatch, tmp_path, name, error, passes):
     monkeypatch.setattr(pair, "Engine", partial(Scripted, error=error))
-    both = pair.Pair(CASES["bf16"].config(1), "bf16", SIZES, tmp_path)
+    both = pair.Pair(CASES[name].config(1), "bf16", SIZES, tmp_path)
     results = {"bf16": {"batches": {2: {"check": both.check(2)} | both.time(2)}}}
     assert command.is_right(results) == passes
     table = command.markdown("", results)
     assert "| bf16, 2 | 100 / 80 (1.250) |  | 1000 / 980 (1.020) |" in table
     assert ("**wrong**" in table) != passes
+
+
+@pytest.mark.parametrize(("name", "passes"), [("bf16", False), ("experts", True)])
+def test_only_experts_excuse_a_few_distant_tokens(monkeypatch, tmp_path, name, passes):
+    class Tied(Scripted):
+        def call(self, function, given, new=0):
+            answer = super().call(function, given, new)
+            if function is engine.read:
+                answer[0] += self.is_ours
+            return answer
+
+    monkeypatch.setattr(pair, "Engine", Tied)
+    assert pair.Pair(CASES[name].config(1), "bf16", SIZES, tmp_path).check(1)["passed"] == passes
 
 
 def test_kernels_that_overlap_count_once():

@@ -8,12 +8,10 @@ import pytest
 import torch
 from checkpoints import rewrite, tensors_in
 from expecting import expected
-from loading import error_of, load
+from loading import error_of, held_bytes, load
 from reference import relative_error
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
-
-from benchmarks.in_vllm.engine import held_bytes
 
 MOST_ERROR = 0.02
 DENSE = "linear ({}) x 4; head (bfloat16) x 1"
