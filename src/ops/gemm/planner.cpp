@@ -15,7 +15,6 @@
 #include "ops/gemm/records.hpp"
 #include "ops/gemm/sm90/candidates.hpp"
 #include "ops/gemm/sm90/fit.hpp"
-#include "ops/gemm/sm90/grid.hpp"
 #include "ops/gemm/sm90/precompiled.hpp"
 #include "ops/gemm/vendor/vendor.hpp"
 

@@ -182,6 +182,11 @@ bool can_fold_norm(const GemmProblem& problem) {
          problem.batch == 1 && problem.experts == 0;
 }
 
+bool is_sustained(const GemmProblem& problem) {
+  return std::min(problem.m, problem.n) > 1024 && flops(problem) >= 0x1p35 && expert_count(problem) == 0 &&
+         !is_scaled(problem) && !is_widened(problem);
+}
+
 GemmProblem as_generate_calls(GemmProblem problem, bool after_norm, const PlanOptions& options) {
   // Narrower layers wait for launches and not for memory, and the next ones move in while a norm kernel runs.
   constexpr std::int64_t kWidestUnfolded = 1024;

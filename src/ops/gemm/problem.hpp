@@ -58,6 +58,10 @@ constexpr std::int64_t expert_count(const GemmProblem& problem) {
   return problem.grouped_k ? problem.batch : problem.experts;
 }
 
+// Whether the product is one of training or of a long prompt, which keep the card at its power limit. These
+// are judged by their time under a sustained load. Only 16-bit tiles differ enough in energy to matter.
+bool is_sustained(const GemmProblem& problem);
+
 ScaleLayout usual_a_scales(const GemmProblem& problem);
 ScaleLayout usual_b_scales(const GemmProblem& problem);
 

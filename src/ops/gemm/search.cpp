@@ -14,7 +14,6 @@
 #include "ops/gemm/problem.hpp"
 #include "ops/gemm/sm90/candidates.hpp"
 #include "ops/gemm/sm90/fit.hpp"
-#include "ops/gemm/sm90/grid.hpp"
 #include "ops/gemm/utility.hpp"
 #include "ops/gemm/vendor/screening.hpp"
 #include "ops/gemm/vendor/vendor.hpp"

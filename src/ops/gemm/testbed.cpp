@@ -93,9 +93,12 @@ Tolerance tolerance_for(const GemmProblem& problem, float alpha) {
 
 int Testbed::copies_for(const Task& task) {
   const GemmProblem& problem = task.problem;
-  // A few rows reach only some of the experts, and each copy's rows reach others.
-  const double share = problem.experts > 0 ? busy_experts(problem) / static_cast<double>(problem.experts) : 1;
-  return cold_copies(task, share * static_cast<double>(b_pitch(problem)));
+  if (problem.experts <= 1) return cold_copies(task, static_cast<double>(b_pitch(problem)));
+  // Each copy has a routing of its own. A few rows reach only some of the experts, and how many rows
+  // each has decides the waves and what the L2 keeps.
+  constexpr int kLeastRoutings = 8;
+  const double share = busy_experts(problem) / static_cast<double>(problem.experts);
+  return std::max(kLeastRoutings, cold_copies(task, share * static_cast<double>(b_pitch(problem))));
 }
 
 Testbed::Testbed(const Task& task, const TestbedOptions& options, Stream stream)

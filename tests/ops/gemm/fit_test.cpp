@@ -138,6 +138,10 @@ TEST(Testbed, RotatesWeightsThroughSeveralTimesTheL2) {
   EXPECT_GE(Testbed::copies_for(task) * (std::int64_t{32} << 20), 4 * task.device.l2_bytes);
 }
 
+TEST(Testbed, TimesLargeExpertsOnManyRoutings) {
+  EXPECT_GE(Testbed::copies_for({{.m = 8192, .n = 8192, .k = 8192, .experts = 8}, test::h200()}), 8);
+}
+
 TEST(Testbed, RotatesRoutingsWhenFewRowsReachFewExperts) {
   const Task task{{.m = 2, .n = 4096, .k = 4096, .experts = 64}, test::h200()};
   EXPECT_GE(Testbed::copies_for(task) * (std::int64_t{64} << 20), 4 * task.device.l2_bytes);

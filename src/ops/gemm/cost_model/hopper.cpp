@@ -60,7 +60,7 @@ class Estimator {
     reduction();
     epilogue(main_us);
     p_.shared_clock_us = p_.prologue_us + main_us + p_.reduction_us + p_.epilogue_us;
-    p_.time_us = p_.shared_clock_us * (gemm::is_sustained(problem_) ? power() : 1);
+    p_.time_us = p_.shared_clock_us * (is_sustained(problem_) ? power() : 1);
     return p_;
   }
 

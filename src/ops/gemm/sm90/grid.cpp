@@ -92,11 +92,6 @@ Divisor alternating_wave(GemmConfig config, const Geometry& geometry, const Gemm
   return Divisor(static_cast<int>(config.alternate_k ? grid.workers : grid.patches));
 }
 
-bool is_sustained(const GemmProblem& problem) {
-  return std::min(problem.m, problem.n) > 1024 && flops(problem) >= 0x1p35 && expert_count(problem) == 0 &&
-         !is_scaled(problem) && !is_widened(problem);
-}
-
 std::optional<FirstRuns> first_runs(const GemmConfig& config, const Geometry& geometry,
                                     const GemmProblem& problem, const Grid& grid) {
   const Tiling& tiling = config.tiling;

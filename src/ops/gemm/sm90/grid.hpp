@@ -53,10 +53,6 @@ Divisor alternating_wave(GemmConfig config, const Geometry& geometry, const Gemm
 std::optional<FirstRuns> first_runs(const GemmConfig& config, const Geometry& geometry,
                                     const GemmProblem& problem, const Grid& grid);
 
-// Whether the product is one of training or of a long prompt, which keep the card at its power limit. These
-// are judged by their time under a sustained load. Only 16-bit tiles differ enough in energy to matter.
-bool is_sustained(const GemmProblem& problem);
-
 // The workspace holds the flags, then the partial sums.
 std::size_t flag_bytes(const GemmConfig& config, const Geometry& geometry, const Grid& grid);
 std::size_t workspace_bytes(const GemmConfig& config, const Geometry& geometry, const Grid& grid);
