@@ -17,7 +17,7 @@ from benchmarks.in_vllm import engine
 from benchmarks.in_vllm.cases import CASES, USUAL
 from benchmarks.in_vllm.pair import OURS, STOCK, Pair, Sizes
 
-FORMAT = {"format": "warpwright-in-vllm", "version": 1}
+FORMAT = {"format": "warpwright-in-vllm", "version": 2}
 QUICK_LAYERS, QUICK_SIZES = 4, Sizes(repeats=0)  # the host bounds so few layers
 COLUMNS = {
     "step_us": "Step, µs",

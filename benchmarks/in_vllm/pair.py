@@ -16,6 +16,7 @@ SIDES = STOCK, OURS = "vLLM", "warpwright"
 # but by no more than half of what an unrelated model's do. All are shares of the deviation over a prompt.
 FACTOR, ALLOWANCE, MOST_DIFFERENCE = 1.5, 0.03, 0.7
 ROWS_READ = 4
+ROUTED_SHARE = 0.25
 NORMAL_MEDIAN = statistics.NormalDist().inv_cdf(0.75)  # of the magnitude
 
 
@@ -30,12 +31,14 @@ class Sizes(NamedTuple):
 def _distance(left: list[float], right: list[float], is_routed: bool) -> float:
     """The root of the mean square.
 
-    With experts it is estimated from the median, since a near tie in a router moves a few tokens far.
+    A near tie in a router moves a few tokens far. So with experts it is estimated from the median, unless a
+    share of the whole is greater.
     """
     differences = torch.tensor(left) - torch.tensor(right)
-    return float(
-        differences.abs().median() / NORMAL_MEDIAN if is_routed else differences.square().mean().sqrt()
-    )
+    whole = differences.square().mean().sqrt()
+    if not is_routed:
+        return float(whole)
+    return float(torch.maximum(differences.abs().median() / NORMAL_MEDIAN, ROUTED_SHARE * whole))
 
 
 def _written(config: dict[str, Any], folder: Path) -> Path:

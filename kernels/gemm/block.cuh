@@ -80,8 +80,9 @@ struct Block {
   // A consumer's own barrier: its turn under pingpong, or its inbox under a K split.
   WW_DEVICE u32 consumer_barrier(int consumer) const { return stage_full(2 * kT.stages + consumer); }
 
-  WW_DEVICE ExpertTable<kO.expert_slots, kG.tile_m * kT.cluster_m> experts() const {
-    return {params, smem + kG.table_offset};
+  WW_DEVICE auto experts() const {
+    constexpr int kRowStep = kT.pingpong && kT.cluster_m == 1 ? kG.trim_step : 0;
+    return ExpertTable<kO.expert_slots, kG.tile_m * kT.cluster_m, kRowStep>(params, smem + kG.table_offset);
   }
 
   // Under a grouped K, an expert without rows still takes a step, of zeros.

@@ -9,13 +9,16 @@ namespace warpwright::gemm {
 // A patch of one expert's rows.
 struct ExpertPatch {
   int expert;
-  int m, m_end;  // its first row, and the end of the expert's
+  int m, m_end;  // its first row, and the end of those that it may take
   int n;         // counted in patches
 };
 
 // For each expert, in shared memory: where its rows end, and where its patches of `kPatchRows` rows do. Slots
 // after the last expert are empty experts.
-template <int kSlots, int kPatchRows>
+//
+// With a `kRowStep`, an expert's patches are only as tall as they must be, in such steps. Its trimmed tiles
+// then differ less in time, and so keep sharing its weights in the L2.
+template <int kSlots, int kPatchRows, int kRowStep>
 class ExpertTable {
  public:
   WW_DEVICE ExpertTable(const GemmParams& params, u32 address) : params_(params), address_(address) {}
@@ -69,7 +72,14 @@ class ExpertTable {
     const int band = params_.group_m.quotient(patch_row - first_patch) * params_.group_m.value;
     const u32 band_rows = lesser(params_.group_m.value, patch_end(expert) - first_patch - band);
     const u32 within = index - (first_patch + band) * params_.patches_n.value;
-    return {expert, first_row + (band + static_cast<int>(within % band_rows)) * kPatchRows, row_end(expert),
+    int height = kPatchRows;
+    if constexpr (kRowStep > 0) {
+      const u32 steps =
+          ceil_div<u32>(row_end(expert) - first_row, (patch_end(expert) - first_patch) * kRowStep);
+      height = lesser<int>(height, steps * kRowStep);
+    }
+    const int m = first_row + (band + static_cast<int>(within % band_rows)) * height;
+    return {expert, m, kRowStep > 0 ? lesser(m + height, row_end(expert)) : row_end(expert),
             static_cast<int>(within / band_rows)};
   }
 

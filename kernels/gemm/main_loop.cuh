@@ -117,12 +117,7 @@ class MainLoop {
       if constexpr (B::kTrims) for_each_accumulator([&](int block, int i) { acc[block][i] = 0; });
       trimmed(tokens, [&](auto columns) { accumulate(acc, columns, piece, step, meanwhile, idle); });
     }
-#pragma unroll 1
-    for (; (B::kGrouped || kSkipsPadding) && step < piece.end_step; ++step, position_.advance()) {
-      ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
-      me_.sync_warpgroup();  // or a slow warp could miss a phase
-      release(position_.stage);
-    }
+    if constexpr (B::kGrouped || kSkipsPadding) pass_on(step, piece.end_step);
   }
 
  private:
@@ -142,6 +137,22 @@ class MainLoop {
   WW_DEVICE static void for_each_accumulator(Visit visit) {
 #pragma unroll
     for (int i = 0; i < kG.accumulators; ++i) visit(i / (kT.cols / 2), i % (kT.cols / 2));
+  }
+
+  WW_DEVICE void pass_on(int step, int end_step) {
+    constexpr bool kKeepsPace = B::kGrouped && !kO.widened() && kG.sharers > 1;
+    const u32 start = kKeepsPace ? ptx::sm_clock() : 0;
+    u32 due = 0;
+#pragma unroll 1
+    for (; step < end_step; ++step, position_.advance()) {
+      ptx::mbarrier_wait(block_.stage_full(position_.stage), position_.parity);
+      if constexpr (kKeepsPace) {
+        due += block_.params.idle_step_clocks;
+        while (ptx::sm_clock() - start < due) __nanosleep(64);
+      }
+      me_.sync_warpgroup();  // or a slow warp could miss a phase
+      release(position_.stage);
+    }
   }
 
   // Calls work(columns) with the least width that holds the tokens.

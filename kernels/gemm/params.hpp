@@ -80,6 +80,7 @@ struct GemmParams {
   const int* ends;  // of each expert's rows, or of its run of K
   int experts;
   Divisor group_m, patches_n;
+  u32 idle_step_clocks;  // the least for which a consumer without rows holds each stage
 
   // Stream-K. A flag is raised by writing the ticket, which is new for each launch and never 0, and is
   // cleared by its reader. So the workspace need not be zeroed, and a graph can replay the launch.

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <chrono>
+#include <numeric>
 #include <stdexcept>
 
 #include "base/text_table.hpp"
@@ -63,8 +64,12 @@ std::vector<Timing> time_in_turns(Timer timer, const std::vector<Call>& calls, i
   std::optional<KernelClock> clock;
   if (timer == Timer::kernel) clock.emplace();
   std::vector<std::vector<double>> samples_us(calls.size());
+  // Experts' copies differ in their routing, so each call must come to meet them all.
+  int skipped = 0;
+  while (copies > 2 && std::gcd(2 * std::ssize(calls) + skipped, copies) > 1) ++skipped;
   int index = 0;
   for (int round = -kWarmUpRounds; round < rounds; ++round) {
+    if (round % 2 == 0) index += skipped;
     for (std::size_t turn = 0; turn < calls.size(); ++turn) {
       const std::size_t which = round % 2 == 0 ? turn : calls.size() - 1 - turn;
       const auto enqueue = [&] { calls[which](index++, stream); };

@@ -99,13 +99,15 @@ def test_wrong_logprobs_fail_the_run(monkeypatch, tmp_path, name, error, passes)
     assert ("**wrong**" in table) != passes
 
 
-@pytest.mark.parametrize(("name", "passes"), [("bf16", False), ("experts", True)])
-def test_only_experts_excuse_a_few_distant_tokens(monkeypatch, tmp_path, name, passes):
+@pytest.mark.parametrize(
+    ("name", "error", "passes"), [("bf16", 0.5, False), ("experts", 0.5, True), ("experts", 3, False)]
+)
+def test_only_experts_excuse_a_token_and_not_by_much(monkeypatch, tmp_path, name, error, passes):
     class Tied(Scripted):
         def call(self, function, given, new=0):
             answer = super().call(function, given, new)
             if function is engine.read:
-                answer[0] += self.is_ours
+                answer[0] += error * self.is_ours
             return answer
 
     monkeypatch.setattr(pair, "Engine", Tied)

@@ -81,6 +81,18 @@ TEST_F(PlannerTest, WhatCublasLtLacksGetsAShippedKernelAtAnyTokenCount) {
   }
 }
 
+TEST_F(PlannerTest, ExpertsWithManyRowsGetTallTiles) {
+  for (const auto& [n, k] : {std::pair(2880, 2880), std::pair(4096, 14336), std::pair(2048, 768)}) {
+    for (std::int64_t rows = 192; rows <= 2048; rows += 64) {
+      for (const std::int64_t experts : {8, 32}) {
+        const GemmProblem problem{.m = rows * experts, .n = n, .k = k, .experts = experts};
+        const Choice choice = choose(store_, {problem, test::h200()}, is_shipped);
+        EXPECT_GE(choice.config.value().tiling.rows, 128) << describe(problem);
+      }
+    }
+  }
+}
+
 TEST_F(PlannerTest, AnyShippedKernelServesBeforeTheCompiler) {
   const Task narrow{{.m = 3, .n = 16, .k = 1 << 20, .dtype = DType::e4m3, .scaling = Scaling::block},
                     test::h200()};

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ops/gemm/forced_kind.hpp"
+#include "ops/gemm/sm90/grid.hpp"
 #include "ops/gemm/vendor/scale_copies.hpp"
 
 namespace warpwright {
@@ -112,6 +113,16 @@ TEST_P(GpuKernelGrouped, IsRightOnEmptyGreedyFallingAndOverlongTotals) {
   }
 }
 
+TEST_P(GpuKernelGrouped, IsRightWhereIdleConsumersKeepPace) {
+  std::vector<GemmProblem> problems = in_each_type(3001, 20);
+  for (GemmProblem& problem : problems) {
+    problem.k = 2048;
+    problem.a = problem.b = {};
+    ASSERT_TRUE(gemm::keeps_pace(problem));
+  }
+  EXPECT_GE(expect_right(problems), 4);
+}
+
 TEST_P(GpuKernelGrouped, SumsEachExpertsRunOfKAndNoMore) {
   const GemmProblem problem =
       test::padded({.m = 330, .n = 432, .k = 777, .batch = 5, .layout = Layout::tn, .grouped_k = true});
@@ -131,7 +142,7 @@ INSTANTIATE_TEST_SUITE_P(, GpuKernelGrouped,
 class GpuKernelGroupedTrimmed : public GpuKernelGrouped {};
 
 TEST_P(GpuKernelGroupedTrimmed, IsRightOnEachSideOfEveryWidth) {
-  std::vector<int> ends{1, 40, 41, 0, 80, 81, 120, 121, 144, 145, 330};
+  std::vector<int> ends{1, 40, 41, 0, 80, 81, 120, 121, 144, 145, 160, 161, 240, 241, 288, 289, 330, 1009};
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   const std::vector<GemmProblem> problems = in_each_type(ends.back() + 5, std::ssize(ends));
   EXPECT_EQ(expect_right({problems.front(), problems.back()}, {.cold_weights = false, .ends = ends}), 2);

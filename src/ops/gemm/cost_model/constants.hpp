@@ -47,8 +47,10 @@ struct Constants {
   double split_cost = 0.03;        // more, for instructions of half the width
   double unit_clocks = 80.1;       // a consumer's round for one promoted product
   double sum_clocks = 2.04;        // and more, for each such operation of a thread
-  double idle_saving = 0.345;      // of the time of a consumer whose rows lie past its expert's
+  double idle_saving = 0.272;      // of the time of a consumer whose rows lie past its expert's
   double table_us = 0.536;         // reading the experts' totals, before the first load
+  double apart_gb_per_s =
+      80.4;  // what an SM draws from the L2 when its neighbours share none of its requests
 
   // For each fragment of narrow weights, where they and not the tensor cores set the pace.
   double packed_clocks = 15.7;
@@ -133,6 +135,7 @@ inline constexpr auto kConstantNames = std::to_array<NamedConstant>({
     {"sum_clocks", &Constants::sum_clocks},
     {"idle_saving", &Constants::idle_saving},
     {"table_us", &Constants::table_us},
+    {"apart_gb_per_s", &Constants::apart_gb_per_s},
     {"packed_clocks", &Constants::packed_clocks},
     {"fp8_clocks", &Constants::fp8_clocks},
     {"column_clocks", &Constants::column_clocks},
@@ -149,8 +152,8 @@ inline constexpr auto kConstantNames = std::to_array<NamedConstant>({
 
 // Each is fitted to its own kind of product, in this order. Only the first differs between cards.
 using ConstantGroup = std::span<const NamedConstant>;
-constexpr ConstantGroup kDenseConstants = std::span(kConstantNames).first(kConstantNames.size() - 20);
-constexpr ConstantGroup kScaledConstants = std::span(kConstantNames).last(20).first(8);
+constexpr ConstantGroup kDenseConstants = std::span(kConstantNames).first(kConstantNames.size() - 21);
+constexpr ConstantGroup kScaledConstants = std::span(kConstantNames).last(21).first(9);
 constexpr ConstantGroup kWidenedConstants = std::span(kConstantNames).last(12).first(7);
 constexpr ConstantGroup kSustainedConstants = std::span(kConstantNames).last(5);
 

@@ -101,7 +101,17 @@ class Estimator {
     p_.bound = std::ranges::max(terms).second;
     double sum = 0;
     for (const auto& [time_us, name] : terms) sum += std::pow(time_us, c_.overlap);
-    return std::pow(sum, 1 / c_.overlap);
+    const double joined_us = std::pow(sum, 1 / c_.overlap);
+    const double apart_us = busiest_steps * apart_step_ns() / 1e3;
+    if (apart_us <= joined_us) return joined_us;
+    p_.bound = "L2";
+    return p_.l2_us = apart_us;
+  }
+
+  // Experts' blocks are too far apart in K for neighbouring SMs to share a request.
+  [[nodiscard]] double apart_step_ns() const {
+    const double bytes = g_.a_bytes * real_rows_ / g_.tile_m / t_.cluster_n + 1.0 * g_.b_bytes / t_.cluster_m;
+    return problem_.experts > 0 ? bytes / c_.apart_gb_per_s : 0;
   }
 
   // What the CUDA cores do for each accumulator and slab: an addition, or with block scales a multiplication
@@ -134,6 +144,7 @@ class Estimator {
            c_.promotion_cost * promotion_operations() + c_.split_cost * (g_.splits - 1);
   }
 
+  // An idle consumer that keeps pace saves no clocks, but the power that it leaves makes them shorter.
   [[nodiscard]] double busy_share() const {
     if (problem_.experts == 0 || t_.swapped || g_.blocks > 1 || g_.sharers == 1) return 1;
     const auto busy = static_cast<double>(gemm::tiles_along_m(problem_, gemm::kMmaRows));

@@ -46,6 +46,8 @@ std::int64_t tiles_along_m(const GemmProblem& problem, std::int64_t height) {
   return std::llround(busy * (whole + 1) * (most - whole / 2) / most);
 }
 
+bool keeps_pace(const GemmProblem& problem) { return problem.experts > 0 && problem.k >= 1024; }
+
 Grid grid_of(const GemmConfig& config, const Geometry& geometry, const GemmProblem& problem, int capacity) {
   const Tiling& tiling = config.tiling;
   Grid grid{.tiles_m = tiles_along_m(problem, geometry.tile_m)};

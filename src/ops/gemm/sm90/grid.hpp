@@ -53,6 +53,10 @@ Divisor alternating_wave(GemmConfig config, const Geometry& geometry, const Gemm
 std::optional<FirstRuns> first_runs(const GemmConfig& config, const Geometry& geometry,
                                     const GemmProblem& problem, const Grid& grid);
 
+// Whether an expert's tile that is partly idle must take as long as a whole one. Its block would run ahead of
+// those that share its operands, and with a long K the L2 no longer holds what it read when they follow.
+bool keeps_pace(const GemmProblem& problem);
+
 // The workspace holds the flags, then the partial sums.
 std::size_t flag_bytes(const GemmConfig& config, const Geometry& geometry, const Grid& grid);
 std::size_t workspace_bytes(const GemmConfig& config, const Geometry& geometry, const Grid& grid);

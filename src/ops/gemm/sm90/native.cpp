@@ -96,6 +96,7 @@ class NativeRunner final : public Runner {
     params_.experts = static_cast<int>(expert_count(problem_));
     params_.group_m = Divisor(config.group_m);
     params_.patches_n = Divisor(static_cast<int>(grid.patches_n));
+    params_.idle_step_clocks = keeps_pace(problem_) ? geometry_.step_clocks : 0;
     params_.wave = alternating_wave(config, geometry_, problem_, capacity);
     if (const auto runs = first_runs(config, geometry_, problem_, grid)) {
       params_.first_runs = *runs;
