@@ -49,8 +49,7 @@ struct Constants {
   double sum_clocks = 2.04;        // and more, for each such operation of a thread
   double idle_saving = 0.272;      // of the time of a consumer whose rows lie past its expert's
   double table_us = 0.536;         // reading the experts' totals, before the first load
-  double apart_gb_per_s =
-      80.4;  // what an SM draws from the L2 when its neighbours share none of its requests
+  double apart_gb_per_s = 80.4;    // what an SM draws from the L2 when no neighbour shares its requests
 
   // For each fragment of narrow weights, where they and not the tensor cores set the pace.
   double packed_clocks = 15.7;

@@ -102,17 +102,17 @@ class Estimator {
     double sum = 0;
     for (const auto& [time_us, name] : terms) sum += std::pow(time_us, c_.overlap);
     const double joined_us = std::pow(sum, 1 / c_.overlap);
-    const double apart_us = busiest_steps * apart_step_ns() / 1e3;
+    if (problem_.experts == 0) return joined_us;
+    // Experts' blocks are too far apart in K for neighbouring SMs to share a request.
+    const double apart_us = busiest_steps * ((drawn_a_bytes() + drawn_b_bytes()) / c_.apart_gb_per_s) / 1e3;
     if (apart_us <= joined_us) return joined_us;
     p_.bound = "L2";
     return p_.l2_us = apart_us;
   }
 
-  // Experts' blocks are too far apart in K for neighbouring SMs to share a request.
-  [[nodiscard]] double apart_step_ns() const {
-    const double bytes = g_.a_bytes * real_rows_ / g_.tile_m / t_.cluster_n + 1.0 * g_.b_bytes / t_.cluster_m;
-    return problem_.experts > 0 ? bytes / c_.apart_gb_per_s : 0;
-  }
+  // What a block asks the L2 for in a step. The rest of its stage comes by multicast.
+  [[nodiscard]] double drawn_a_bytes() const { return g_.a_bytes * real_rows_ / g_.tile_m / t_.cluster_n; }
+  [[nodiscard]] double drawn_b_bytes() const { return 1.0 * g_.b_bytes / t_.cluster_m; }
 
   // What the CUDA cores do for each accumulator and slab: an addition, or with block scales a multiplication
   // too, and their share of the products of scales.
@@ -162,9 +162,8 @@ class Estimator {
     const auto straddling = [&](bool major_mn, int extent) {
       return major_mn && extent % 64 != 0 ? 1 + c_.unaligned_cost : 1;
     };
-    const double a_bytes =
-        g_.a_bytes * real_rows_ / g_.tile_m / t_.cluster_n * straddling(model_.operands.a_major_m, g_.tile_m);
-    const double b_bytes = 1.0 * g_.b_bytes / t_.cluster_m * straddling(model_.operands.b_major_n, g_.tile_n);
+    const double a_bytes = drawn_a_bytes() * straddling(model_.operands.a_major_m, g_.tile_m);
+    const double b_bytes = drawn_b_bytes() * straddling(model_.operands.b_major_n, g_.tile_n);
     // Neighbouring SMs that ask for one line at about the same time share one read of the L2.
     const auto unshared = [&](double readers) { return 1 / (1 + (readers - 1) / c_.l2_groups); };
     const double a_readers = std::min(static_cast<double>(grid_.patches_n), workers_ / band_rows_);
@@ -205,7 +204,7 @@ class Estimator {
 
   // At the power limit, time follows energy: bytes that move slow the clock, and idle SMs quicken it.
   [[nodiscard]] double power() const {
-    const double from_l2 = 1.0 * g_.a_bytes / t_.cluster_n + 1.0 * g_.b_bytes / t_.cluster_m;
+    const double from_l2 = drawn_a_bytes() + drawn_b_bytes();
     const double row_bytes = g_.blocks * g_.sharers * g_.slabs * gemm::kChunkBytes;
     const double moving =
         (c_.ingress_power * g_.stage_bytes + c_.l2_power * from_l2 + c_.row_power * row_bytes) /
