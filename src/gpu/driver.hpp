@@ -43,7 +43,9 @@ struct Driver {
   WARPWRIGHT_IMPORT(cuStreamSynchronize);
   WARPWRIGHT_IMPORT(cuStreamBeginCapture);
   WARPWRIGHT_IMPORT(cuStreamEndCapture);
+  WARPWRIGHT_IMPORT(cuStreamGetCaptureInfo);
   WARPWRIGHT_IMPORT(cuThreadExchangeStreamCaptureMode);
+  WARPWRIGHT_IMPORT(cuGraphNodeGetDependencies);
   WARPWRIGHT_IMPORT(cuGraphInstantiateWithFlags);
   WARPWRIGHT_IMPORT(cuGraphLaunch);
   WARPWRIGHT_IMPORT(cuGraphDestroy);

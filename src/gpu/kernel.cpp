@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "gpu/captured_chain.hpp"
 #include "gpu/cubin_cache.hpp"
 #include "gpu/driver.hpp"
 
@@ -95,11 +96,14 @@ struct LaunchConfig {
 Kernel::Kernel(const Device& device, const KernelSource& source)
     : kernel_(load(device, source)), ordinal_(device.ordinal) {}
 
-void Kernel::launch_untyped(const LaunchShape& shape, const void* params, Stream stream) const {
+void Kernel::launch_untyped(LaunchShape shape, const void* params, Stream stream) const {
+  const bool starts_chain = shape.dependent && (shape.starts_chain || follows_ordinary_kernel(stream));
+  if (starts_chain) shape.dependent = false;
   const LaunchConfig launch(shape, stream, shape.cluster > 1);
   void* argument = const_cast<void*>(params);
   check(driver().cuLaunchKernelEx(&launch.config, as_function(kernel_), &argument, nullptr),
         "launching a kernel");
+  if (starts_chain) note_start_of_chain(stream);
 }
 
 int Kernel::resident_clusters(const LaunchShape& shape) const {

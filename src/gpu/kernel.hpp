@@ -18,6 +18,8 @@ struct LaunchShape {
   int cluster = 1;  // blocks along x
   // May start before the previous kernel ends. The kernel must then call wait_for_prior_grids().
   bool dependent = false;
+  // Such a kernel is launched ordinarily all the same. The next one may still start early.
+  bool starts_chain = false;
   // Keeps the SM's L1 as shared memory, so that a large block of the next kernel can move in beside it.
   bool leaves_room = false;
 };
@@ -40,7 +42,7 @@ class Kernel {
   [[nodiscard]] int registers() const;
 
  private:
-  void launch_untyped(const LaunchShape& shape, const void* params, Stream stream) const;
+  void launch_untyped(LaunchShape shape, const void* params, Stream stream) const;
 
   CUkern_st* kernel_;
   int ordinal_;
