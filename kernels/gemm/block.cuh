@@ -63,6 +63,7 @@ struct Block {
     // are already running however few SMs are free.
     const int cluster_index = blockIdx.x / kG.cluster;
     worker = kT.stream_k ? params.schedule.workers - 1 - cluster_index : cluster_index;
+    if (kG.placeable && params.placed) worker = params.worker_of[cluster_index];
     rank = blockIdx.x % kG.cluster;
   }
 

@@ -7,6 +7,7 @@
 namespace warpwright::gemm {
 
 constexpr int kMaxParts = 3;
+constexpr int kTpcs = 66;  // pairs of SMs, on the cards for which workers are placed
 
 // An output or addend in global memory. Strides count elements.
 struct Matrix {
@@ -57,6 +58,7 @@ struct GemmParams {
   BoxMaps d;             // by chunk of a tile
 
   Schedule schedule;
+  bool placed;  // see `worker_of`
   int m;
   int part_first_tile[kMaxParts];  // along N; no tile straddles two parts
   int part_first_column[kMaxParts + 1];
@@ -93,6 +95,8 @@ struct GemmParams {
   norm::Weights norm;
   void* normed;  // or null
   int k;
+
+  u8 worker_of[kTpcs];  // each cluster, if they are placed
 };
 
 }  // namespace warpwright::gemm

@@ -109,7 +109,8 @@ struct Geometry {
   int step_clocks;  // of the tensor cores
   bool paced;       // its steps are so long that the producer has time to spare
   bool may_alternate;
-  bool staggers;  // consumers finish a tile in turn, and each stores under the next one's last steps
+  bool placeable;  // a cluster fills a TPC, and a table may say which worker it is
+  bool staggers;   // consumers finish a tile in turn, and each stores under the next one's last steps
 
   int a_bytes, b_bytes, stage_bytes;
   int b_half_bytes;               // from a stage's gates to its up weights
@@ -179,6 +180,7 @@ WW_SHARED void divide_tile(const KernelSpec& spec, Geometry& g) {
             !spec.operands.norm;
   g.staggers = g.sharers > 1 && t.cluster_k == 1 && spec.operands.expert_slots == 0 &&
                !spec.operands.widened() && !spec.operands.promoted;
+  g.placeable = g.cluster == 2 && t.cluster_k == 1 && !t.stream_k && g.step_clocks >= kLongStepClocks;
   g.may_alternate = g.paced && !b.scaled() && !t.stream_k && (t.store == StoreMode::direct || t.staging > 0);
 }
 

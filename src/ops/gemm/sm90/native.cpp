@@ -16,6 +16,7 @@
 #include "ops/gemm/problem.hpp"
 #include "ops/gemm/sm90/fit.hpp"
 #include "ops/gemm/sm90/grid.hpp"
+#include "ops/gemm/sm90/placement.hpp"
 #include "ops/gemm/vendor/scale_copies.hpp"
 #include "ops/rms_norm.hpp"
 
@@ -75,6 +76,11 @@ class NativeRunner final : public Runner {
     }
     const Grid grid = grid_of(config, geometry_, problem_, capacity);
     shape_.blocks[0] = static_cast<unsigned>(grid.workers * geometry_.cluster);
+    if (const auto placement = placement_of(config, geometry_, grid, task)) {
+      params_.placed = true;
+      std::ranges::copy(placement->worker_of, params_.worker_of);
+      shape_.starts_chain = placement->waits;
+    }
     flag_bytes_ = flag_bytes(config, geometry_, grid);
     sum_bytes_ = workspace_bytes_ = gemm::workspace_bytes(config, geometry_, grid);
     if (const std::size_t bytes = worthwhile_a_copy_bytes(problem_);
