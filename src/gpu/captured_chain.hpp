@@ -6,8 +6,8 @@
 
 namespace warpwright::gpu {
 
-// True if the stream is being captured, and its last kernel is neither noted below nor a dependent launch of
-// another library's.
+// True if the stream is being captured, unless its last node is noted below or is a dependent launch itself.
+// Another library's kernel that is launched ordinarily is taken to let nothing start early.
 bool follows_ordinary_kernel(Stream stream);
 
 // The kernel that the stream has just captured was launched ordinarily, but lets its successor start early.

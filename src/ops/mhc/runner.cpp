@@ -55,7 +55,8 @@ class StreamQueue : public Queue {
   template <class Typed>
   void launch_within_limit(const gpu::Kernel& kernel, gpu::LaunchShape shape, const Typed& params) {
     Launch<Typed> whole{params, shape.blocks[0], shape.blocks[1]};
-    shape.dependent = shape.dependent && sm_limit_ == 0;  // or blocks would wait on the other SMs
+    shape.starts_chain = !shape.dependent;  // each of these kernels lets the next start early
+    shape.dependent = sm_limit_ == 0;       // or blocks would wait on the other SMs
     const unsigned most = sm_limit_ > 0 ? sm_limit_ : whole.width;
     if constexpr (requires { params.in.first_slab; }) {
       for (unsigned first = 0; first < whole.width; first += most) {

@@ -81,7 +81,7 @@ using GpuPlacement = test::OnHopper;
 TEST_F(GpuPlacement, ChangesNoBits) {
   for (const GemmProblem& problem :
        {GemmProblem{.m = 4100, .n = 3000, .k = 2056},
-        GemmProblem{.m = 1100, .n = 1032, .k = 20000, .batch = 2},
+        GemmProblem{.m = 1100, .n = 1032, .k = 20000, .batch = 3},
         GemmProblem{.m = 9000, .n = 2048, .k = 2048, .experts = 8},
         GemmProblem{.m = 3000, .n = 4096, .k = 4096, .dtype = DType::e4m3, .scaling = Scaling::block}}) {
     const Task task{canonical(problem), device()};
@@ -97,6 +97,7 @@ TEST_F(GpuPlacement, ChangesNoBits) {
       EXPECT_EQ(placed(config, task).has_value(), device().sm_count == 2 * kTpcs) << describe(problem);
       const std::vector<u16> with = output_of(config);
       config.waves = kMostWaves;
+      EXPECT_FALSE(placed(config, task)) << describe(problem);
       EXPECT_TRUE(with == output_of(config)) << describe(problem);
     }
   }

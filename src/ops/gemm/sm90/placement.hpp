@@ -19,7 +19,7 @@ struct Placement {
   bool waits = false;
 };
 
-// Nothing where the product is too short to gain, or its grid does not have a card of 132 SMs to itself.
+// Nothing where the product is too short to gain, or is not one round of clusters on all of 132 SMs.
 std::optional<Placement> placement_of(const GemmConfig& config, const Geometry& geometry, const Grid& grid,
                                       const Task& task);
 
