@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(warpwright VERSION 0.1.0 LANGUAGES CXX)
+project(warpwright VERSION 0.2.0 LANGUAGES CXX)
 
 option(WARPWRIGHT_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(WARPWRIGHT_PYTHON "Build the Python package, for the interpreter Python_EXECUTABLE" OFF)

@@ -11,7 +11,8 @@ target_include_directories(warpwright INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOU
                            "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_compile_features(warpwright INTERFACE cxx_std_20)
 target_link_options(warpwright PRIVATE LINKER:--no-undefined "LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map")
-set_target_properties(warpwright PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# The soname rises whenever a public struct grows: tests/released/headers_test.cpp has their sizes.
+set_target_properties(warpwright PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 
 # The library finds its cubins from where it lies, which fixes these folders.
 set(bundled lib/warpwright)

@@ -1,13 +1,16 @@
-"""Objects that the first release pickled, each beside an input and the output that it gave."""
+"""Objects that a release pickled, each beside an input and the output that it gave."""
 
 from pathlib import Path
 
 import pytest
 import torch
+from checkpoints import FIXTURES as CHECKPOINTS
+from checkpoints import assert_same_bits, tensors_in
 from mhc_reference import host_launch
 from reference import relative_error
 
 import warpwright as ww
+from warpwright._checkpoints import quantized
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "pickles-v1"
 
@@ -39,6 +42,23 @@ def test_accelerated_experts_and_their_router_load_accelerated(hopper_or_host):
     saved = load("../pickles-v2/experts", hopper_or_host)
     assert ww.summary(saved["model"]).startswith("2 served: router, experts\n")
     assert relative_error(saved["model"](saved["input"])[0], saved["output"]) < 0.02
+
+
+@pytest.mark.parametrize(
+    "name", ["gptq-order", "ct-fp8-tensor", "ct-int4-experts", "fp8-block-experts", "mxfp4"]
+)
+@torch.no_grad()
+def test_a_quantised_model_loads_with_its_published_tensors(hopper_or_host, name):
+    saved = load(f"../pickles-v2/{name}", hopper_or_host)
+    assert_same_bits(saved["model"].state_dict(), tensors_in(CHECKPOINTS / name))
+    output = saved["model"].model.layers[0].mlp(saved["input"])
+    assert relative_error(output[0], saved["output"]) < 0.05
+
+
+def test_a_quantised_model_of_another_version_is_refused(monkeypatch):
+    monkeypatch.setattr(quantized, "_STORED_VERSION", 0)
+    with pytest.raises(ValueError, match="version 1, which needs a newer warpwright"):
+        load("../pickles-v2/gptq-order")
 
 
 def test_a_model_keeps_its_precision_and_drops_its_logits(hopper_or_host):

@@ -13,7 +13,9 @@
 #include "warpwright/export.hpp"
 #include "warpwright/gemm.hpp"
 #include "warpwright/mhc.hpp"
+#include "warpwright/moe.hpp"
 #include "warpwright/norm.hpp"
+#include "warpwright/pack.hpp"
 #include "warpwright/plan.hpp"
 #include "warpwright/problem.hpp"
 #include "warpwright/quantize.hpp"
@@ -54,7 +56,9 @@ static_assert(count_from_zero({DType::bf16, DType::fp16, DType::fp32, DType::tf3
                                DType::int8}));
 static_assert(count_from_zero({Layout::nn, Layout::nt, Layout::tn, Layout::tt}));
 static_assert(count_from_zero({Activation::none, Activation::relu, Activation::gelu, Activation::gelu_tanh,
-                               Activation::silu, Activation::swiglu, Activation::geglu}));
+                               Activation::silu, Activation::swiglu, Activation::geglu,
+                               Activation::clamped_swiglu}));
+static_assert(count_from_zero({PackedFormat::none, PackedFormat::int4, PackedFormat::mxfp4}));
 static_assert(count_from_zero({Scaling::tensor, Scaling::row, Scaling::block}));
 static_assert(count_from_zero({Backend::automatic, Backend::native, Backend::cublaslt}));
 static_assert(count_from_zero({ScaleGroup::tensor, ScaleGroup::row, ScaleGroup::block_1x128,
@@ -73,10 +77,10 @@ TEST(ReleasedHeaders, MembersKeepTheirTypesAndOrder) {
     using T = GemmProblem;
     EXPECT_TRUE((begins_with<i64, i64, i64, i64, DType, std::optional<DType>, std::optional<DType>, Layout,
                              bool, bool, Activation, std::array<i64, 3>, Scaling, bool, i64, Strides, Strides,
-                             Strides, Strides, bool, bool>(
+                             Strides, Strides, bool, bool, Packing, bool>(
         &T::m, &T::n, &T::k, &T::batch, &T::dtype, &T::b_dtype, &T::out_dtype, &T::layout, &T::bias,
         &T::addend, &T::activation, &T::parts, &T::scaling, &T::fast_accumulation, &T::experts, &T::a, &T::b,
-        &T::c, &T::d, &T::norm, &T::constant_b)));
+        &T::c, &T::d, &T::norm, &T::constant_b, &T::packing, &T::grouped_k)));
   }
   {
     using T = Scales;
@@ -85,15 +89,17 @@ TEST(ReleasedHeaders, MembersKeepTheirTypesAndOrder) {
   }
   {
     using T = GemmArguments;
-    EXPECT_TRUE((begins_with<const void*, std::array<const void*, 3>, const void*, const void*, void*, float,
-                             float, Scales, Scales, const std::int32_t*, RmsNorm>(
-        &T::a, &T::b, &T::c, &T::bias, &T::d, &T::alpha, &T::beta, &T::a_scales, &T::b_scales, &T::ends,
-        &T::norm)));
+    EXPECT_TRUE(
+        (begins_with<const void*, std::array<const void*, 3>, const void*, const void*, void*, float, float,
+                     Scales, Scales, const std::int32_t*, RmsNorm, std::array<Scales, 2>, void*>(
+            &T::a, &T::b, &T::c, &T::bias, &T::d, &T::alpha, &T::beta, &T::a_scales, &T::b_scales, &T::ends,
+            &T::norm, &T::part_scales, &T::normed)));
   }
   {
     using T = PlanOptions;
-    EXPECT_TRUE((begins_with<int, Backend, bool, int, bool, std::size_t>(
-        &T::device, &T::backend, &T::tune, &T::sm_limit, &T::batch_invariant, &T::workspace_limit)));
+    EXPECT_TRUE((begins_with<int, Backend, bool, int, bool, std::size_t, bool>(
+        &T::device, &T::backend, &T::tune, &T::sm_limit, &T::batch_invariant, &T::workspace_limit,
+        &T::beside_collectives)));
   }
   {
     using T = Workspace;
@@ -244,6 +250,74 @@ TEST(ReleasedHeaders, TheDecodeStepsMembersKeepTheirTypesOrderAndDefaults) {
       std::tuple(1.0F, 0, 1.0F, 0.0F, false));
 }
 
+TEST(ReleasedHeaders, TheMembersOfExpertsAndPackedWeightsKeepTheirTypesOrderAndDefaults) {
+  EXPECT_TRUE(
+      (begins_with<PackedFormat, i64, DType>(&Packing::format, &Packing::group, &Packing::scale_dtype)));
+  {
+    using T = PackProblem;
+    EXPECT_TRUE((begins_with<i64, i64, i64, Packing>(&T::n, &T::k, &T::batch, &T::packing)));
+  }
+  {
+    using T = FourBitArrays<void>;
+    EXPECT_TRUE((begins_with<void*, void*, void*>(&T::codes, &T::scales, &T::zeros)));
+  }
+  {
+    using T = ExpertFormat;
+    EXPECT_TRUE((begins_with<bool, Scaling, Packing, bool, bool, Strides>(
+        &T::fp8, &T::scaling, &T::packing, &T::transposed, &T::bias, &T::strides)));
+  }
+  {
+    using T = MoeProblem;
+    EXPECT_TRUE((begins_with<i64, i64, i64, i64, i64, DType, Activation, ExpertFormat, ExpertFormat, bool,
+                             bool, DType>(&T::tokens, &T::experts, &T::top, &T::hidden, &T::inner, &T::dtype,
+                                          &T::activation, &T::gate_up, &T::down, &T::interleaved,
+                                          &T::int64_choices, &T::share_dtype)));
+  }
+  {
+    using T = ExpertWeights;
+    EXPECT_TRUE((begins_with<const void*, const void*, Scales>(&T::data, &T::bias, &T::scales)));
+  }
+  {
+    using T = MoeArguments;
+    EXPECT_TRUE((begins_with<const void*, const void*, const void*, ExpertWeights, ExpertWeights, void*,
+                             const void*, const void*, const void*, i64>(
+        &T::x, &T::chosen, &T::shares, &T::gate_up, &T::down, &T::y, &T::addend, &T::shared,
+        &T::shared_logits, &T::shared_logit_stride)));
+  }
+  EXPECT_EQ(PackProblem{}, (PackProblem{0, 0, 1, {PackedFormat::int4, 128, DType::bf16}}));
+  const ExpertFormat plain{false, Scaling::tensor, {PackedFormat::none}, false, false, {}};
+  EXPECT_EQ(MoeProblem{}, (MoeProblem{0, 0, 0, 0, 0, DType::bf16, Activation::swiglu, plain, plain, false,
+                                      false, DType::fp32}));
+  EXPECT_EQ(MoeArguments{}.shared_logit_stride, 1);
+}
+
+// A program that was compiled for other sizes would be misread. Raise the soname along with any of these.
+TEST(ReleasedHeaders, StructsHaveTheSizesOfSoname1) {
+  EXPECT_EQ(sizeof(GemmProblem), 256);
+  EXPECT_EQ(sizeof(GemmArguments), 224);
+  EXPECT_EQ(sizeof(PlanOptions), 32);
+  EXPECT_EQ(sizeof(Workspace), 16);
+  EXPECT_EQ(sizeof(Stats), 40);
+  EXPECT_EQ(sizeof(MhcProblem), 32);
+  EXPECT_EQ(sizeof(MhcArguments), 440);
+  EXPECT_EQ(sizeof(QuantizeProblem), 96);
+  EXPECT_EQ(sizeof(QuantizeArguments), 48);
+  EXPECT_EQ(sizeof(NormProblem), 24);
+  EXPECT_EQ(sizeof(NormArguments), 56);
+  EXPECT_EQ(sizeof(AttentionProblem), 32);
+  EXPECT_EQ(sizeof(AttentionArguments), 120);
+  EXPECT_EQ(sizeof(KvCache), 32);
+  EXPECT_EQ(sizeof(SamplingProblem), 24);
+  EXPECT_EQ(sizeof(SamplingArguments), 96);
+  EXPECT_EQ(sizeof(MoeProblem), 200);
+  EXPECT_EQ(sizeof(MoeArguments), 160);
+  EXPECT_EQ(sizeof(PackProblem), 48);
+  EXPECT_EQ(sizeof(FourBitArrays<void>), 24);
+  EXPECT_EQ(sizeof(classic::Gpu), 32);
+  EXPECT_EQ(sizeof(classic::Config), 24);
+  EXPECT_EQ(sizeof(classic::Estimate), 32);
+}
+
 // What follows the refusal needs a GPU, so here it is compiled and linked but never runs.
 TEST(ReleasedHeaders, PlansRefuseABadProblemByThrowing) {
   const auto use = []<class Plan>(const Plan& plan, const auto& arguments) {
@@ -263,6 +337,9 @@ TEST(ReleasedHeaders, PlansRefuseABadProblemByThrowing) {
   EXPECT_THROW(AttentionPlan({.batch = -1}).append(AttentionArguments{}, Stream{}), std::invalid_argument);
   EXPECT_THROW(SamplingPlan({.batch = -1}, PlanOptions{}).launch(SamplingArguments{}, Stream{}),
                std::invalid_argument);
+  EXPECT_THROW(MoePlan({.tokens = -1}, PlanOptions{}).launch(MoeArguments{}, Workspace{}, Stream{}),
+               std::invalid_argument);
+  EXPECT_THROW(PackPlan({.n = -1}, PlanOptions{}).pack({}, nullptr, Stream{}), std::invalid_argument);
   static_assert(std::is_constructible_v<GemmPlan, GemmProblem, PlanOptions> &&
                 std::is_constructible_v<MhcPlan, MhcProblem, PlanOptions> &&
                 std::is_constructible_v<QuantizePlan, QuantizeProblem, PlanOptions>);

@@ -21,6 +21,8 @@ from warpwright._checkpoints.served import Scaled
 from warpwright._compat import KeepsBufferTypes, is_reading_legacy_file
 from warpwright._models.routing import KERNEL_TYPES, has_kernels
 
+_STORED_VERSION = 1  # of a pickle
+
 
 def _after_loading(module: Any, _keys: object) -> None:
     module.rearrange()
@@ -148,6 +150,7 @@ class Quantized(KeepsBufferTypes):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        state["_stored_version"] = _STORED_VERSION
         if not self._held:
             return state
         spare = self._non_persistent_buffers_set
@@ -160,6 +163,10 @@ class Quantized(KeepsBufferTypes):
         return state | {"_held": (), "_buffers": buffers, "_published": dropped}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state.pop("_stored_version")) != _STORED_VERSION:
+            raise ValueError(
+                f"this quantised layer is stored in version {version}, which needs a newer warpwright"
+            )
         published = state.pop("_published", None)
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if published is not None:

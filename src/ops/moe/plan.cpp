@@ -60,7 +60,8 @@ void require_arguments(const MoeProblem& problem, const MoeArguments& arguments,
 
 }  // namespace moe
 
-struct MoePlan::State {
+// Or it would be exported with the plan.
+struct [[gnu::visibility("hidden")]] MoePlan::State {
   State(const MoeProblem& given, const moe::Products& products, bool routes, const PlanOptions& options)
       : problem(given),
         kernels(given.dtype, options),

@@ -304,9 +304,10 @@ Model build_model(const Settings& settings, std::string name, Settings quantizat
 
   warn_of_guesses(config, defaults.has_value(), model);
   if (nested || !settings_under(settings, "vision_config.").empty()) {
+    const std::string outer = family_of(Config(settings, {}));
     model.warnings.push_back(
-        fmt::format("only the text model of {} is counted, without any vision or audio tower",
-                    excerpt(family_of(Config(settings, {})))));
+        fmt::format("only the text model{} is counted, without any vision or audio tower",
+                    outer.empty() ? "" : " of " + excerpt(outer)));
   }
   warn_of_limits(config, model);
   read_dtype(config, model);
