@@ -12,6 +12,7 @@ namespace {
 // microsecond.
 constexpr i64 kClocksWorthPlacing = 1 << 16;
 constexpr i64 kClocksWorthWaiting = 1 << 18;
+constexpr i64 kExpertClocksWorthWaiting = 1 << 17;  // the L2 often bounds these, so they save clocks too
 
 // An H100 SXM or H200 gives its first clusters to the four TPCs that no larger cluster can use, which are
 // mostly the first GPC's. It then goes round GPCs of these sizes. Where a round starts depends on the kernel
@@ -53,7 +54,8 @@ std::optional<Placement> placement_of(const GemmConfig& config, const Geometry& 
   std::vector<int> workers(grid.workers);
   std::iota(workers.begin(), workers.end(), 0);
   if (loads_own_a) std::ranges::stable_sort(workers, {}, [&](int worker) { return worker % band_rows; });
-  Placement placement{.waits = clocks >= kClocksWorthWaiting};
+  Placement placement{.waits = clocks >=
+                               (task.problem.experts > 0 ? kExpertClocksWorthWaiting : kClocksWorthWaiting)};
   const std::vector<int> clusters = clusters_by_gpc(grid.workers);
   for (std::size_t i = 0; i < workers.size(); ++i) placement.worker_of.at(clusters[i]) = workers[i];
   return placement;

@@ -1,7 +1,7 @@
 // Which worker each cluster should be, so that neighbouring SMs share their reads of the L2. Needs no GPU.
 //
 // One read serves the SMs of a GPC that ask for a line at about the same time, unless they ask for a
-// multicast. That saves no clocks but energy, and so time at the power limit. A grid cannot say where its
+// multicast. That saves energy, and so time at the power limit. A grid cannot say where its
 // blocks go, but an idle card deals them out in a known order. Any other order gives the same bits.
 #pragma once
 

@@ -218,6 +218,13 @@ bool splits_in_vain(const Tiling& tiling, const Task& task) {
   return tiling.cluster_k > 1 && tiles > usual_cluster_capacity(task.usable_sms(), tiling.cluster_k);
 }
 
+// Past 256 tokens, clusters that divide K and take only some of the tokens are a tenth behind cuBLAS.
+bool splits_several_rows(const Tiling& tiling, const GemmProblem& problem) {
+  const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
+  return tiling.cluster_k > 1 && problem.m > std::max(256, tile_m * tiling.cluster_m) &&
+         !is_widened(problem) && !is_scaled(problem);
+}
+
 }  // namespace
 
 std::vector<Tiling> precompiled_tilings(const Operands& operands) {
@@ -328,7 +335,9 @@ std::vector<GemmConfig> precompiled_configs(const Task& task, Range range) {
     const bool rereads = tile_m < task.problem.m && tiling.cluster_m == 1 && task.problem.experts == 0 &&
                          !is_widened(task.problem) && (tile_m < 128 || is_scaled(task.problem));
     if (is_widened(task.problem) && splits_in_vain(tiling, task)) continue;
-    if (range == Range::suited && (tile_m > std::max<i64>(16, 2 * task.problem.m) || rereads)) continue;
+    if (range == Range::suited && (tile_m > std::max<i64>(16, 2 * task.problem.m) || rereads ||
+                                   splits_several_rows(tiling, task.problem)))
+      continue;
     if (const GemmConfig config = usual_config(tiling, task); fits(config, task)) configs.push_back(config);
   }
   return configs;
