@@ -93,6 +93,20 @@ TEST_F(PlannerTest, ExpertsWithManyRowsGetTallTiles) {
   }
 }
 
+TEST_F(PlannerTest, ManyTokensOnFewWeightsGetNoShortOrSplitTile) {
+  for (const GemmProblem& problem :
+       {GemmProblem{.m = 512, .n = 1024, .k = 4096}, GemmProblem{.m = 1024, .n = 1024, .k = 4096},
+        GemmProblem{.m = 768, .n = 1024, .k = 8192}}) {
+    const Tiling tiling =
+        choose(store_, {problem, test::h200()}, is_shipped).config.value_or(GemmConfig{}).tiling;
+    EXPECT_GE(tiling.swapped ? tiling.cols : tiling.rows, 128) << describe(problem);
+    EXPECT_EQ(tiling.cluster_k, 1) << describe(problem);
+  }
+  EXPECT_EQ(
+      choose(store_, {{.m = 256, .n = 1024, .k = 4096}, test::h200()}, is_shipped).config.value().tiling.rows,
+      64);
+}
+
 TEST_F(PlannerTest, AnyShippedKernelServesBeforeTheCompiler) {
   const Task narrow{{.m = 3, .n = 16, .k = 1 << 20, .dtype = DType::e4m3, .scaling = Scaling::block},
                     test::h200()};

@@ -218,11 +218,15 @@ bool splits_in_vain(const Tiling& tiling, const Task& task) {
   return tiling.cluster_k > 1 && tiles > usual_cluster_capacity(task.usable_sms(), tiling.cluster_k);
 }
 
-// Past 256 tokens, clusters that divide K and take only some of the tokens are a tenth behind cuBLAS.
-bool splits_several_rows(const Tiling& tiling, const GemmProblem& problem) {
+// With many tokens and few weights, the model prefers tiles that ask too much of the L2: those that divide K
+// in several rows of clusters, and short ones. They ran up to 17% behind cuBLAS, and at most 5% ahead.
+bool trails_cublas(const Tiling& tiling, const GemmProblem& problem) {
+  if (is_widened(problem) || is_scaled(problem) || problem.experts > 0 ||
+      problem.activation != Activation::none || part_count(problem) > 1)
+    return false;
   const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
-  return tiling.cluster_k > 1 && problem.m > std::max(256, tile_m * tiling.cluster_m) &&
-         !is_widened(problem) && !is_scaled(problem);
+  return (tiling.cluster_k > 1 && problem.m > std::max(256, tile_m * tiling.cluster_m)) ||
+         (tile_m < 128 && problem.m > 384);
 }
 
 }  // namespace
@@ -335,8 +339,8 @@ std::vector<GemmConfig> precompiled_configs(const Task& task, Range range) {
     const bool rereads = tile_m < task.problem.m && tiling.cluster_m == 1 && task.problem.experts == 0 &&
                          !is_widened(task.problem) && (tile_m < 128 || is_scaled(task.problem));
     if (is_widened(task.problem) && splits_in_vain(tiling, task)) continue;
-    if (range == Range::suited && (tile_m > std::max<i64>(16, 2 * task.problem.m) || rereads ||
-                                   splits_several_rows(tiling, task.problem)))
+    if (range == Range::suited &&
+        (tile_m > std::max<i64>(16, 2 * task.problem.m) || rereads || trails_cublas(tiling, task.problem)))
       continue;
     if (const GemmConfig config = usual_config(tiling, task); fits(config, task)) configs.push_back(config);
   }
