@@ -93,13 +93,14 @@ TEST_F(PlannerTest, ExpertsWithManyRowsGetTallTiles) {
   }
 }
 
-TEST_F(PlannerTest, ManyTokensOnFewWeightsGetNoShortOrSplitTile) {
+TEST_F(PlannerTest, ManyTokensOnFewWeightsGetNoSmallOrSplitTile) {
   for (const GemmProblem& problem :
        {GemmProblem{.m = 512, .n = 1024, .k = 4096}, GemmProblem{.m = 1024, .n = 1024, .k = 4096},
         GemmProblem{.m = 768, .n = 1024, .k = 8192}}) {
     const Tiling tiling =
         choose(store_, {problem, test::h200()}, is_shipped).config.value_or(GemmConfig{}).tiling;
     EXPECT_GE(tiling.swapped ? tiling.cols : tiling.rows, 128) << describe(problem);
+    EXPECT_GT(tiling.rows * tiling.cols, 128 * 64) << describe(problem);
     EXPECT_EQ(tiling.cluster_k, 1) << describe(problem);
   }
   EXPECT_EQ(

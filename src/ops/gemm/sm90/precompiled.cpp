@@ -219,14 +219,14 @@ bool splits_in_vain(const Tiling& tiling, const Task& task) {
 }
 
 // With many tokens and few weights, the model prefers tiles that ask too much of the L2: those that divide K
-// in several rows of clusters, and short ones. They ran up to 17% behind cuBLAS, and at most 5% ahead.
+// in several rows of clusters, and small ones. They ran up to 17% behind cuBLAS, and at most 5% ahead.
 bool trails_cublas(const Tiling& tiling, const GemmProblem& problem) {
   if (is_widened(problem) || is_scaled(problem) || problem.experts > 0 ||
       problem.activation != Activation::none || part_count(problem) > 1)
     return false;
   const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
   return (tiling.cluster_k > 1 && problem.m > std::max(256, tile_m * tiling.cluster_m)) ||
-         (tile_m < 128 && problem.m > 384);
+         (problem.m > 384 && (tile_m < 128 || tiling.rows * tiling.cols <= 128 * 64));
 }
 
 }  // namespace
