@@ -45,7 +45,7 @@ TEST_F(GpuCapturedChain, ALaunchIsDependentOnlyBehindAKernelThatTakesPart) {
       set_bytes(count.data(), 0, 2, stream());
       for (const LaunchShape& shape :
            {kDependent, kDependent, kDependent, kOrdinary, kDependent, kDependent, kStart, kDependent}) {
-        kernel.launch(shape, count.data(), stream());
+        kernel.launch(shape, std::array{count.data()}, stream());
         edges += last_is_dependent() ? 'd' : 'o';
       }
     });
