@@ -218,15 +218,17 @@ bool splits_in_vain(const Tiling& tiling, const Task& task) {
   return tiling.cluster_k > 1 && tiles > usual_cluster_capacity(task.usable_sms(), tiling.cluster_k);
 }
 
-// With many tokens and few weights, the model prefers tiles that ask too much of the L2: those that divide K
-// in several rows of clusters, and small ones. They ran up to 17% behind cuBLAS, and at most 5% ahead.
-bool trails_cublas(const Tiling& tiling, const GemmProblem& problem) {
-  if (is_widened(problem) || is_scaled(problem) || problem.experts > 0 ||
-      problem.activation != Activation::none || part_count(problem) > 1)
-    return false;
+// Each tile is for a range of token counts: it is mostly full, and short ones along M share their weights.
+bool suits(const Tiling& tiling, const GemmProblem& problem) {
   const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
-  return (tiling.cluster_k > 1 && problem.m > std::max(256, tile_m * tiling.cluster_m)) ||
-         (problem.m > 384 && (tile_m < 128 || tiling.rows * tiling.cols <= 128 * 64));
+  if (tile_m > std::max<i64>(16, 2 * problem.m)) return false;
+  if (problem.experts > 0 || is_widened(problem)) return true;
+  if (tile_m < problem.m && tiling.cluster_m == 1 && (tile_m < 128 || is_scaled(problem))) return false;
+  if (is_scaled(problem) || problem.activation != Activation::none || part_count(problem) > 1) return true;
+  // With many tokens and few weights, the model prefers tiles that ask too much of the L2: those that divide
+  // K in several rows of clusters, and small ones. They ran up to 17% behind cuBLAS, and at most 5% ahead.
+  if (tiling.cluster_k > 1 && problem.m > std::max(256, tile_m * tiling.cluster_m)) return false;
+  return problem.m <= 384 || (tile_m >= 128 && tiling.rows * tiling.cols > 128 * 64);
 }
 
 }  // namespace
@@ -333,15 +335,8 @@ std::vector<GemmConfig> precompiled_configs(const Task& task, Range range) {
   std::vector<GemmConfig> configs;
   if (why_not_native(task)) return configs;
   for (const Tiling& tiling : precompiled_tilings(operands_of(task.problem))) {
-    // Each tile is for a range of token counts: it is mostly full, and short ones along M share their
-    // weights.
-    const int tile_m = tiling.swapped ? tiling.cols : tiling.rows;
-    const bool rereads = tile_m < task.problem.m && tiling.cluster_m == 1 && task.problem.experts == 0 &&
-                         !is_widened(task.problem) && (tile_m < 128 || is_scaled(task.problem));
     if (is_widened(task.problem) && splits_in_vain(tiling, task)) continue;
-    if (range == Range::suited &&
-        (tile_m > std::max<i64>(16, 2 * task.problem.m) || rereads || trails_cublas(tiling, task.problem)))
-      continue;
+    if (range == Range::suited && !suits(tiling, task.problem)) continue;
     if (const GemmConfig config = usual_config(tiling, task); fits(config, task)) configs.push_back(config);
   }
   return configs;
